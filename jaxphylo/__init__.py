@@ -1,0 +1,1 @@
+"""Fast phylogenetic likelihoods on JAX."""

@@ -1,0 +1,1 @@
+"""What a user asks for: checks the input and returns results."""

@@ -1,0 +1,1 @@
+"""State spaces, alignments, trees and errors. Needs NumPy only."""

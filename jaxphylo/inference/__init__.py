@@ -1,0 +1,1 @@
+"""The batched optimiser and its intervals. Knows no biology."""

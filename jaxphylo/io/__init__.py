@@ -1,0 +1,1 @@
+"""Files to and from the types in core."""

@@ -1,0 +1,1 @@
+"""Parameters to arrays: rate matrices, frequencies and site classes."""

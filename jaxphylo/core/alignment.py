@@ -1,0 +1,182 @@
+"""Named rows of equal length, before any model has given them a meaning."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.row_kinds import RowKind, read_rows
+from jaxphylo.core.sites import amino_acids_of, check_inner_stops, find_stops, letter_of, split_sites
+from jaxphylo.core.states import STOP, genetic_code
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import counted, quoted
+
+MAX_ROWS = 100_000
+MAX_CHARACTERS = 200_000_000
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Put the file's name before the message of an InputError raised by code that does not know it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def check_size(rows: int, characters: int) -> None:
+    """Refuse an alignment beyond the stated limits."""
+    if rows > MAX_ROWS or characters > MAX_CHARACTERS:
+        raise InputError(
+            f"{counted(rows, 'row')} with {characters:,} characters in all exceed the limits of {MAX_ROWS:,} rows "
+            f"and {MAX_CHARACTERS:,} characters. Split the alignment, or keep fewer rows."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Alignment:
+    """A multiple alignment. Build one with `from_rows` or read one from a file.
+
+    `rows` are in upper case, with T for U, and with spaces only between rotamers. `as_written` keeps their case
+    and spacing, which a user's own state space may need. Rows of kind "symbols" make sense only in such a
+    space, and `problem` says why.
+    """
+
+    names: tuple[str, ...]
+    rows: tuple[str, ...]
+    kinds: tuple[RowKind, ...]
+    name: str = "alignment"
+    source: str = "alignment"
+    digest: str = ""
+    tree: Tree | None = None
+    notes: tuple[str, ...] = ()
+    as_written: tuple[str, ...] = ()
+    problem: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.as_written:
+            object.__setattr__(self, "as_written", self.rows)
+        if not self.digest:
+            digest = hashlib.sha256(self.fasta().encode(errors="replace")).hexdigest()
+            object.__setattr__(self, "digest", digest)
+
+    @classmethod
+    def from_rows(
+        cls,
+        rows: Mapping[str, str] | Iterable[tuple[str, str]],
+        name: str = "alignment",
+        read_as: str | None = None,
+        *,
+        source: str | None = None,
+        digest: str = "",
+    ) -> "Alignment":
+        """Check named sequences and decide what they hold, unless `read_as` is codons, protein or rotamers."""
+        pairs = list(rows.items() if isinstance(rows, Mapping) else rows)
+        names = tuple(" ".join(row_name.split()) for row_name, _ in pairs)
+        texts = tuple(text for _, text in pairs)
+        source = source or name
+        with naming(source):
+            _check_rows(names, texts)
+            reading = read_rows(names, texts, read_as)
+        return cls(
+            names,
+            reading.rows,
+            reading.kinds,
+            name,
+            source,
+            digest,
+            None,
+            reading.notes,
+            texts,
+            reading.problem,
+        )
+
+    def select(self, rows: Iterable[int]) -> "Alignment":
+        """The rows with these indices, in this order."""
+        chosen = list(rows)
+        if not chosen:
+            raise InputError(f"{self.source}: select at least one row.")
+        return replace(
+            self,
+            names=tuple(self.names[row] for row in chosen),
+            rows=tuple(self.rows[row] for row in chosen),
+            kinds=tuple(self.kinds[row] for row in chosen),
+            as_written=tuple(self.as_written[row] for row in chosen),
+        )
+
+    def translate(
+        self, code: int = 1, rows: Iterable[str] | None = None, mask_stops: bool = False
+    ) -> "Alignment":
+        """Reduce all rows, or the named ones, to amino acids. A stop that ends a row becomes '*'."""
+        genetic_code(code)
+        wanted = set(self.names if rows is None else [rows] if isinstance(rows, str) else rows)
+        if unknown := wanted.difference(self.names):
+            raise InputError(
+                f"{self.source}: no row is named {quoted(min(unknown))}, so it cannot be translated."
+            )
+        chosen = [
+            row for row, name in enumerate(self.names) if name in wanted and self.kinds[row] != "protein"
+        ]
+        if not chosen:
+            return self
+        part = self.select(chosen)
+        with naming(self.source):
+            if self.problem:
+                raise InputError(self.problem)
+            sites = split_sites(part.names, part.rows, part.kinds)
+            final, inner = find_stops(sites, code)
+            notes = check_inner_stops(part.names, sites, inner, code, mask_stops)
+        letters = [
+            (letter_of(amino_acids_of(word, code)) or "X") if word.strip("-") else "-" for word in sites.words
+        ]
+        residues = np.array(letters, dtype="S1")[sites.indices]
+        residues[final] = STOP
+        texts, kinds = list(self.rows), list(self.kinds)
+        for row, protein in zip(chosen, residues, strict=True):
+            texts[row], kinds[row] = protein.tobytes().decode(), "protein"
+        return replace(
+            self, rows=tuple(texts), kinds=tuple(kinds), as_written=(), notes=(*self.notes, *notes)
+        )
+
+    def fasta(self) -> str:
+        """FASTA text, with each row on one line."""
+        return "".join(f">{name}\n{row}\n" for name, row in zip(self.names, self.rows, strict=True))
+
+    def describe(self) -> str:
+        """How the rows were read: '17 rows of 144 codons', '3 codon rows and 9 protein rows of 700 sites'."""
+        kind, row = self.kinds[0], self.rows[0]
+        rows = counted(len(self.rows), "row")
+        if kind == "symbols":
+            return f"{rows} of symbols"
+        if kind == "nucleotides" and len(row) % 3:
+            return f"{rows} of {counted(len(row), 'base')}"
+        sites = len(row.split()) if kind == "rotamers" else len(row) // (3 if kind == "nucleotides" else 1)
+        nouns = {"nucleotides": "codon", "rotamers": "rotamer", "protein": "protein"}
+        counts: Counter[str] = Counter(self.kinds)
+        if len(counts) == 1:
+            return f"{rows} of {counted(sites, 'amino acid' if kind == 'protein' else nouns[kind])}"
+        parts = [counted(counts[each], f"{noun} row") for each, noun in nouns.items() if counts[each]]
+        return f"{' and '.join(parts)} of {counted(sites, 'site')}"
+
+    def __repr__(self) -> str:
+        return f"<Alignment {self.name}: {self.describe()}>"
+
+
+def _check_rows(names: tuple[str, ...], texts: tuple[str, ...]) -> None:
+    if not names:
+        raise InputError("there are no sequences. Give an alignment with at least one row.")
+    check_size(len(texts), sum(map(len, texts)))
+    first_use: dict[str, int] = {}
+    for number, (name, text) in enumerate(zip(names, texts, strict=True), start=1):
+        if not name:
+            raise InputError(f"row {number} has no name. Name every row.")
+        if first_use.setdefault(name, number) != number:
+            raise InputError(
+                f"rows {first_use[name]} and {number} are both named {quoted(name)}. Rename one of them."
+            )
+        if not text.strip():
+            raise InputError(f"row {quoted(name)} is empty. Remove it, or fill it with gaps.")

@@ -1,0 +1,146 @@
+"""Pair an alignment's rows with a tree's tips, by the strictest rule that gives a unique match."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxphylo.core.alignment import Alignment, naming
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import counted, first_few, quoted
+
+_SEPARATORS = re.compile(r"[_|@]")
+_LONGEST_PREFIX = 300  # keeps the work linear in the length of a name
+
+
+def _exact(name: str) -> list[str]:
+    return [name]
+
+
+def _folded(name: str) -> list[str]:
+    return ["_".join(name.casefold().split())]
+
+
+def _sanitised(name: str) -> list[str]:
+    """HyPhy and IQ-TREE replace punctuation with underscores in the trees they write."""
+    return [re.sub(r"\W", "_", _folded(name)[0])]
+
+
+def _first_word(name: str) -> list[str]:
+    return name.casefold().split()[:1]
+
+
+def _before_double_underscore(name: str) -> list[str]:
+    return _folded(name)[0].split("__")[:1]
+
+
+def _prefixes(name: str) -> list[str]:
+    folded = _folded(name)[0]
+    return [folded[: separator.start()] for separator in _SEPARATORS.finditer(folded, 1, _LONGEST_PREFIX)]
+
+
+class _Rule(NamedTuple):
+    """A row and a tip are candidates for each other if they share a key."""
+
+    wording: str
+    row_keys: Callable[[str], list[str]]
+    tip_keys: Callable[[str], list[str]]
+
+
+_EXACT = _Rule("", _exact, _exact)
+_LOOSER_RULES = (
+    _Rule("ignoring case, and spaces against underscores", _folded, _folded),
+    _Rule("ignoring punctuation", _sanitised, _sanitised),
+    _Rule("ignoring a description after the row's name", _first_word, _folded),
+    _Rule("ignoring a description after the tip's name", _folded, _first_word),
+    _Rule("by the part of the row's name before '__'", _before_double_underscore, _folded),
+    _Rule("by the start of the row's name", _prefixes, _folded),
+    _Rule("by the start of the tip's name", _folded, _prefixes),
+)
+
+
+def tips_of_rows(
+    alignment: Alignment, tree: Tree, *, strict: bool = True
+) -> tuple[Int[np.ndarray, " rows"], tuple[str, ...]]:
+    """Each row's node in the tree, and notes on inexact matches. Unless `strict`, a row with no tip gets -1."""
+    free_rows = dict(enumerate(alignment.names))
+    free_tips = dict(zip(tree.tips.tolist(), tree.tip_names, strict=True))
+    nodes = np.full(len(free_rows), -1)
+    notes = []
+    with naming(f"{alignment.source} and {tree.source}"):
+        for rule in (_EXACT, *_row_number_rule(alignment.names, tree.tip_names), *_LOOSER_RULES):
+            if not free_rows:
+                break
+            pairs = _unique_pairs(rule, free_rows, free_tips)
+            nodes[list(pairs)] = list(pairs.values())
+            shown = [f"{free_rows.pop(row)} = {free_tips.pop(tip)}" for row, tip in sorted(pairs.items())]
+            if shown and rule.wording:
+                notes.append(
+                    f"Matched {counted(len(shown), 'row')} to tips {rule.wording}: {first_few(shown, 2)}."
+                )
+        if free_rows and strict:
+            raise InputError(
+                _no_tip_message(list(free_rows.values()), list(free_tips.values()) or tree.tip_names)
+            )
+    return nodes, tuple(notes)
+
+
+def match_tree(alignment: Alignment, tree: Tree) -> tuple[Tree, tuple[str, ...]]:
+    """The tree pruned to the alignment's rows, with its tips given exactly their names; and notes on both."""
+    nodes, notes = tips_of_rows(alignment, tree)
+    row_names = dict(zip(nodes.tolist(), alignment.names, strict=True))
+    if spare := [tree.names[tip] for tip in tree.tips if tip not in row_names]:
+        notes += (f"Pruned {counted(len(spare), 'tip')} that the alignment lacks: {first_few(spare)}.",)
+    return tree.with_tip_names(row_names.get(tip, "") for tip in tree.tips).keep_tips(nodes), notes
+
+
+def _row_number_rule(rows: Sequence[str], tips: Iterable[str]) -> list[_Rule]:
+    """PAML's rule, if the numbers among the tips can be row numbers and are not the rows' own names."""
+    number_of = {name: str(number) for number, name in enumerate(rows, start=1)}
+    numerals = {tip for tip in tips if tip.isdecimal()}
+    if numerals <= set(number_of.values()) and numerals.isdisjoint(name.split()[0] for name in rows):
+        return [_Rule("by row number", lambda name: [number_of[name]], _exact)]
+    return []
+
+
+def _unique_pairs(rule: _Rule, rows: dict[int, str], tips: dict[int, str]) -> dict[int, int]:
+    tips_with_key = defaultdict(list)
+    for tip, name in tips.items():
+        for key in rule.tip_keys(name):
+            tips_with_key[key].append(tip)
+    candidates = {
+        row: [tip for key in rule.row_keys(name) for tip in tips_with_key.get(key, ())]
+        for row, name in rows.items()
+    }
+    row_of_tip: dict[int, int] = {}
+    # Rows with fewer candidates choose first: SCER_g1 takes SCER, which leaves SCER_X for SCER_X_g2.
+    for row in sorted(filter(candidates.get, rows), key=lambda row: len(candidates[row])):
+        left = [tip for tip in candidates[row] if tip not in row_of_tip]
+        if not left:
+            tip = candidates[row][0]
+            raise InputError(
+                f"rows {quoted(rows[row_of_tip[tip]])} and {quoted(rows[row])} both match the tip "
+                f"{quoted(tips[tip])}. Keep one of them, or give each a tip with exactly its name."
+            )
+        if len(left) > 1:
+            raise InputError(
+                f"row {quoted(rows[row])} matches several tips: {first_few([quoted(tips[tip]) for tip in left])}. "
+                "Give exactly its name to one tip only."
+            )
+        row_of_tip[left[0]] = row
+    return {row: tip for tip, row in row_of_tip.items()}
+
+
+def _no_tip_message(rows: Sequence[str], tips: Sequence[str]) -> str:
+    from difflib import get_close_matches
+
+    closest = get_close_matches(rows[0][:100], tips, n=3, cutoff=0)
+    others = f" Nor has {first_few([quoted(row) for row in rows[1:]])}." if len(rows) > 1 else ""
+    return (
+        f"row {quoted(rows[0])} has no tip in the tree; the closest are {', '.join(map(quoted, closest))}.{others} "
+        "Rename the row or the tip, remove the row, or use a tree that has it."
+    )

@@ -1,0 +1,153 @@
+"""Cut rows into sites, and deal with the stop codons among them."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.row_kinds import RowKind
+from jaxphylo.core.states import (
+    AMINO_ACID_SETS,
+    BASE_SETS,
+    GENETIC_CODES,
+    STOP,
+    compatible_codons,
+    genetic_code,
+)
+from jaxphylo.core.wording import counted, first_few, quoted
+
+_BASES = "".join(BASE_SETS)
+_BASE_NUMBERS = bytes.maketrans(_BASES.encode(), bytes(range(len(_BASES))))
+
+
+class Sites(NamedTuple):
+    """Rows as indices into `words`, the distinct codons, amino acids or rotamers that occur in them."""
+
+    indices: Int[np.ndarray, "rows sites"]
+    words: list[str]
+
+
+def is_codon(word: str) -> bool:
+    """Amino acids have one character, and rotamers at most two."""
+    return len(word) == 3
+
+
+@cache
+def amino_acids_of(word: str, code: int) -> frozenset[str]:
+    """The amino acids that a codon, amino acid or rotamer may be. A certain stop has none."""
+    if is_codon(word):
+        return frozenset(genetic_code(code)[codon] for codon in compatible_codons(word)) - {STOP}
+    return frozenset(AMINO_ACID_SETS.get(word[0], ""))
+
+
+def letter_of(amino_acids: frozenset[str]) -> str | None:
+    """The one letter for exactly these amino acids, if there is one."""
+    return next((letter for letter, members in AMINO_ACID_SETS.items() if amino_acids == set(members)), None)
+
+
+def split_sites(names: Sequence[str], rows: Sequence[str], kinds: Sequence[RowKind]) -> Sites:
+    """Cut normalised rows into codons, amino acids and rotamers."""
+    numbers: dict[str, int] = {}
+    indices = {}
+    for kind in dict.fromkeys(kinds):
+        members = [index for index, row_kind in enumerate(kinds) if row_kind == kind]
+        length = len(rows[members[0]])
+        if kind == "nucleotides" and length % 3:
+            raise InputError(
+                f"row {quoted(names[members[0]])} has {length:,} bases, which is not a multiple of three. Trim the "
+                "alignment to whole codons in frame or, if the rows are proteins, use --read-as protein."
+            )
+        sites = _SPLITTERS[kind]([rows[index] for index in members])
+        renumbered = np.array(
+            [numbers.setdefault(word, len(numbers)) for word in sites.words], dtype=np.int32
+        )
+        indices.update(zip(members, renumbered[sites.indices], strict=True))
+    return Sites(np.stack([indices[index] for index in range(len(rows))]), list(numbers))
+
+
+def number_tokens(rows: Sequence[Sequence[str]]) -> Sites:
+    """Sites from equally long rows that are already cut into words."""
+    numbers: dict[str, int] = {}
+    indices = np.array([[numbers.setdefault(word, len(numbers)) for word in row] for row in rows])
+    return Sites(indices, list(numbers))
+
+
+def split_characters(rows: Sequence[str]) -> Sites:
+    """Sites from equally long rows with one character for each site."""
+    characters = np.frombuffer("".join(rows).encode("utf-32-le"), np.uint32)
+    indices, present = _renumber(characters.reshape(len(rows), -1))
+    return Sites(indices, [chr(character) for character in present])
+
+
+def _split_codons(rows: Sequence[str]) -> Sites:
+    bases = np.frombuffer("".join(rows).encode().translate(_BASE_NUMBERS), np.uint8).reshape(len(rows), -1, 3)
+    size = len(_BASES)
+    indices, present = _renumber(
+        (bases[..., 0].astype(np.int16) * size + bases[..., 1]) * size + bases[..., 2]
+    )
+    words = [
+        _BASES[codon // size**2] + _BASES[codon // size % size] + _BASES[codon % size] for codon in present
+    ]
+    return Sites(indices, words)
+
+
+def _renumber(values: Int[np.ndarray, "rows sites"]) -> tuple[Int[np.ndarray, "rows sites"], list[int]]:
+    """What np.unique would give, without its sort."""
+    present = np.zeros(int(values.max()) + 1, dtype=bool)
+    present[values] = True
+    return (np.cumsum(present, dtype=np.int32) - 1)[values], np.flatnonzero(present).tolist()
+
+
+_SPLITTERS = {
+    "nucleotides": _split_codons,
+    "protein": split_characters,
+    "rotamers": lambda rows: number_tokens([row.split() for row in rows]),
+}
+
+
+def find_stops(
+    sites: Sites, code: int
+) -> tuple[Bool[np.ndarray, "rows sites"], Bool[np.ndarray, "rows sites"]]:
+    """The stops that end their row, with only missing data after them, and the stops inside a row."""
+    stops = np.array([not amino_acids_of(word, code) for word in sites.words])[sites.indices]
+    final = np.zeros_like(stops)
+    if stops.any():
+        blank = [not word.strip("N-?" if is_codon(word) else "X-?") for word in sites.words]
+        last = stops.shape[1] - 1 - np.argmin(np.array(blank)[sites.indices[:, ::-1]], axis=1)
+        final[np.arange(len(last)), last] = True
+    return stops & final, stops & ~final
+
+
+def check_inner_stops(
+    names: Sequence[str], sites: Sites, inner: Bool[np.ndarray, "rows sites"], code: int, mask_stops: bool
+) -> list[str]:
+    """Refuse stops inside rows or, with `mask_stops`, return the note that says they were masked."""
+    places = np.argwhere(inner)
+    if not len(places):
+        return []
+    if mask_stops:
+        affected = [names[row] for row in np.flatnonzero(inner.any(axis=1))]
+        return [f"Masked {counted(len(places), 'stop')} inside rows as missing data: {first_few(affected)}."]
+    row, site = places[0]
+    word = sites.words[sites.indices[row, site]]
+    stop = f"the stop codon {word} (genetic code {code})" if is_codon(word) else f"the stop {word!r}"
+    others = f", one of {len(places):,} stops inside rows" if len(places) > 1 else ""
+    raise InputError(
+        f"row {quoted(names[row])} has {stop} at site {site + 1}{others}. {_other_codes(sites, word)}"
+        "To read stops as missing data, use --mask-stops (mask_stops=True)."
+    )
+
+
+def _other_codes(sites: Sites, word: str) -> str:
+    sense = [code for code in GENETIC_CODES if amino_acids_of(word, code)]
+    if clean := [code for code in sense if not find_stops(sites, code)[1].any()]:
+        return f"No row has a stop inside it under genetic code {', '.join(map(str, clean))}: see --code. "
+    if sense:
+        return (
+            f"{word} is no stop under genetic code {', '.join(map(str, sense))}, but other stops remain under "
+            "each: check the reading frame. "
+        )
+    return ""

@@ -1,0 +1,147 @@
+"""A tree as flat arrays in post-order, so that nothing needs recursion."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.wording import counted
+
+_NEEDS_QUOTES = re.compile(r"""[\s()\[\]{}'":;,#$]""")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tree:
+    """Nodes in post-order: children before their parent, and the root last, with parent -1.
+
+    `lengths` and `labels` describe the branch above each node; they are NaN and "" where there is none.
+    `names` holds a tip's name, and an inner node's name or support value as text.
+    """
+
+    parents: Int[np.ndarray, " nodes"]
+    names: tuple[str, ...]
+    lengths: Float[np.ndarray, " nodes"]
+    labels: tuple[str, ...] = ()
+    source: str = "tree"
+    digest: str = ""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.labels:
+            object.__setattr__(self, "labels", ("",) * len(self.names))
+        if not np.shape(self.parents) == np.shape(self.lengths) == (len(self.names),) == (len(self.labels),):
+            raise InputError(f"{self.source}: a tree needs one parent, name, length and label for each node.")
+
+    @classmethod
+    def from_parents(
+        cls, parents: ArrayLike, names: Sequence[str], lengths: ArrayLike, labels: Sequence[str] = ()
+    ) -> "Tree":
+        """Build a tree from nodes in any order. The root's parent is -1; siblings keep their order."""
+        given = cls(
+            np.asarray(parents, dtype=int), tuple(names), np.asarray(lengths, dtype=float), tuple(labels)
+        )
+        pending = np.flatnonzero(given.parents < 0)[:1].tolist()
+        order = []
+        while pending and given.parents.max() < len(names):
+            order.append(pending.pop())
+            pending += given.children[order[-1]]
+        if not order or len(order) != len(names):
+            raise InputError(
+                "These parents do not form a tree: every node must lead to one root, with parent -1."
+            )
+        return given._subset(order[::-1])
+
+    @cached_property
+    def children(self) -> list[list[int]]:
+        """Each node's children, in input order."""
+        children: list[list[int]] = [[] for _ in self.names]
+        for node, parent in enumerate(self.parents.tolist()):
+            if parent >= 0:
+                children[parent].append(node)
+        return children
+
+    @cached_property
+    def tips(self) -> Int[np.ndarray, " tips"]:
+        """The indices of the nodes without children."""
+        return np.flatnonzero([not children for children in self.children])
+
+    @property
+    def tip_names(self) -> tuple[str, ...]:
+        return tuple(self.names[tip] for tip in self.tips)
+
+    def with_lengths(self, lengths: ArrayLike) -> "Tree":
+        """The same tree with new lengths, one for each node."""
+        return replace(self, lengths=np.array(lengths, dtype=float))
+
+    def with_tip_names(self, names: Iterable[str]) -> "Tree":
+        """The same tree with its tips renamed, in the order of `tips`."""
+        renamed = dict(zip(self.tips.tolist(), names, strict=True))
+        return replace(self, names=tuple(renamed.get(node, name) for node, name in enumerate(self.names)))
+
+    def keep_tips(self, tips: Iterable[int]) -> "Tree":
+        """The tree that joins these tips, without one-child nodes or a stem above its root.
+
+        Merged branches add their lengths, and take the label nearest the tips.
+        """
+        wanted = {int(tip) for tip in tips}
+        if not wanted or not wanted <= set(self.tips.tolist()):
+            raise InputError(f"{self.source}: choose at least one node to keep, and only tips.")
+        parents, lengths, labels = np.full_like(self.parents, -1), self.lengths.copy(), list(self.labels)
+        kept = []
+        stands_for: dict[int, int] = {}
+        for node, children in enumerate(self.children):
+            below = [stands_for[child] for child in children if child in stands_for]
+            if len(below) == 1:
+                stands_for[node] = survivor = below[0]
+                lengths[survivor] += lengths[node]
+                labels[survivor] = labels[survivor] or labels[node]
+            elif below or node in wanted:
+                stands_for[node] = node
+                parents[below] = node
+                kept.append(node)
+        lengths[kept[-1]], labels[kept[-1]] = np.nan, ""
+        return replace(self, parents=parents, lengths=lengths, labels=tuple(labels))._subset(kept)
+
+    def _subset(self, nodes: list[int]) -> "Tree":
+        position = np.full(len(self.names), -1)
+        position[nodes] = np.arange(len(nodes))
+        parents = self.parents[nodes]
+        return replace(
+            self,
+            parents=np.where(parents < 0, -1, position[parents]),
+            names=tuple(self.names[node] for node in nodes),
+            lengths=self.lengths[nodes],
+            labels=tuple(self.labels[node] for node in nodes),
+        )
+
+    def newick(self, *, labels: bool = False) -> str:
+        """Newick text. Branch labels are left out unless asked for, since most readers take them for names."""
+        parts = []
+        pending: list[int | str] = [";", len(self.names) - 1]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, str):
+                parts.append(node)
+                continue
+            pending.append(self._node_text(node, labels))
+            for rank, child in enumerate(reversed(self.children[node])):
+                pending += ["," if rank else ")", child]
+            if self.children[node]:
+                parts.append("(")
+        return "".join(parts)
+
+    def _node_text(self, node: int, with_label: bool) -> str:
+        text, label, length = self.names[node], self.labels[node], self.lengths[node]
+        if _NEEDS_QUOTES.search(text):
+            text = "'" + text.replace("'", "''") + "'"
+        if with_label and label:
+            text += f"#{label}" if label.isdecimal() else f"{{{label}}}"
+        return text if np.isnan(length) else f"{text}:{length:.10g}"
+
+    def __repr__(self) -> str:
+        return f"<Tree of {counted(len(self.tips), 'tip')}>"

@@ -2,8 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,19 +12,10 @@ from jaxphylo.core.row_kinds import RowKind, read_rows
 from jaxphylo.core.sites import amino_acids_of, check_inner_stops, find_stops, letter_of, split_sites
 from jaxphylo.core.states import STOP, genetic_code
 from jaxphylo.core.tree import Tree
-from jaxphylo.core.wording import counted, quoted
+from jaxphylo.core.wording import counted, naming, quoted
 
 MAX_ROWS = 100_000
 MAX_CHARACTERS = 200_000_000
-
-
-@contextmanager
-def naming(source: str) -> Iterator[None]:
-    """Put the file's name before the message of an InputError raised by code that does not know it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def check_size(rows: int, characters: int) -> None:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxphylo.core.alignment import Alignment, naming
+from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.tree import Tree
-from jaxphylo.core.wording import counted, first_few, quoted
+from jaxphylo.core.wording import counted, first_few, naming, quoted
 
 _SEPARATORS = re.compile(r"[_|@]")
 _LONGEST_PREFIX = 300  # keeps the work linear in the length of a name

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxphylo.core.alignment import Alignment, naming
+from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.row_kinds import check_lengths, check_symbols
 from jaxphylo.core.sites import (
@@ -21,7 +21,7 @@ from jaxphylo.core.sites import (
     split_sites,
 )
 from jaxphylo.core.states import MISSING, StateSpace, compatible_codons, genetic_code
-from jaxphylo.core.wording import counted, first_few
+from jaxphylo.core.wording import counted, first_few, naming
 
 _Meaning = tuple[str, Collection[str]]  # a symbol's normalised text, and the states it allows
 

@@ -22,6 +22,8 @@ _ROTAMER_OF_CHARACTER = {
     **dict(zip(string.ascii_uppercase + string.ascii_lowercase + "012", rotamer_space().states, strict=True)),
     **{missing: missing for missing in MISSING},
 }
+# str.upper would turn some foreign letters into valid residues.
+_UPPER_CASE = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 _NUMBERED_TOKEN = re.compile(r"[A-Za-z][0-9]")
 # Below this many letters, being nearly all A, C, G and T says little about a sequence.
 _TELLING_LENGTH = 30
@@ -92,7 +94,7 @@ def _read_known_kinds(names: Sequence[str], texts: Sequence[str], read_as: str |
         return _read_rotamers(
             names, [[_ROTAMER_OF_CHARACTER[character] for character in row] for row in compact]
         )
-    reading = _read_sequences(names, [row.upper() if row.isascii() else row for row in compact], read_as)
+    reading = _read_sequences(names, [row.translate(_UPPER_CASE) for row in compact], read_as)
     if read_as is None and "nucleotides" not in reading.kinds and _has_both_cases(counts):
         note = "Upper and lower case were read as the same amino acids; for rotamers use --read-as rotamers."
         return reading._replace(notes=(*reading.notes, note))
@@ -107,7 +109,7 @@ def _count_characters(rows: Iterable[str]) -> Counter[str]:
     """Counts of the ASCII characters; any other counts as DEL."""
     totals = np.zeros(256, dtype=int)
     for row in rows:
-        totals += np.bincount(np.frombuffer(row.encode(errors="replace"), np.uint8), minlength=256)
+        totals += np.bincount(np.frombuffer(row.encode(errors="surrogatepass"), np.uint8), minlength=256)
     return Counter({chr(min(byte, 127)): int(totals[byte]) for byte in np.flatnonzero(totals).tolist()})
 
 

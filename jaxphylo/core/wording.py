@@ -1,6 +1,18 @@
 """Phrases shared by notes and error messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from jaxphylo.core.errors import InputError
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Put the file's name before the message of an InputError raised by code that does not know it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def counted(count: int, noun: str) -> str:

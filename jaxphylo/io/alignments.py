@@ -1,0 +1,57 @@
+"""Read an alignment in whichever format its content shows."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.wording import naming, quoted
+from jaxphylo.io.blocks import read_clustal, read_stockholm
+from jaxphylo.io.fasta import read_fasta
+from jaxphylo.io.nexus import is_nexus, read_nexus
+from jaxphylo.io.phylip import HEADER, read_phylip
+from jaxphylo.io.records import Records
+from jaxphylo.io.text import read_text
+
+# Dots before these are often part of the name, as in gene.1.fasta and gene.2.fasta.
+_SUFFIXES = re.compile(r"(?<=.)(?:\.(?:aln|fa|fas|fasta))?(?:\.[A-Za-z]\w*)?(?:\.gz)?$", re.IGNORECASE)
+_FASTA = re.compile(r"(?:\s*+[;#].*+)*+\s*+>")
+_CLUSTAL = re.compile(r"CLUSTAL|MUSCLE|PROBCONS|MSAPROBS|Kalign|Biopython", re.IGNORECASE)
+
+
+def read_alignment(path: str | os.PathLike[str], *, read_as: str | None = None) -> Alignment:
+    """Read FASTA, A2M, PHYLIP, NEXUS, Clustal or Stockholm, gzipped or not.
+
+    `read_as` is "codons", "protein" or "rotamers"; by default the rows' content decides.
+    """
+    text, digest = read_text(path)
+    source, file_name = os.fspath(path), Path(path).name
+    with naming(source):
+        records = _read_records(text, file_name)
+    alignment = Alignment.from_rows(
+        records.rows, _SUFFIXES.sub("", file_name), read_as or records.read_as, source=source, digest=digest
+    )
+    tree = records.tree and replace(records.tree, source=source, digest=digest)
+    return replace(alignment, tree=tree, notes=(*records.notes, *alignment.notes))
+
+
+def _read_records(text: str, file_name: str) -> Records:
+    first_line = text.lstrip().partition("\n")[0]
+    if not first_line:
+        raise InputError("the file is empty. Give an alignment with at least one row.")
+    if is_nexus(first_line):
+        return read_nexus(text)
+    if first_line.upper().startswith("# STOCKHOLM"):
+        return read_stockholm(text)
+    if _FASTA.match(text):
+        return read_fasta(text, named_a2m=file_name.lower().removesuffix(".gz").endswith((".a2m", ".a3m")))
+    if HEADER.fullmatch(first_line):
+        return read_phylip(text)
+    if _CLUSTAL.match(first_line):
+        return read_clustal(text)
+    raise InputError(
+        f"the first line, {quoted(first_line, 40)}, does not begin a FASTA, PHYLIP, NEXUS, Clustal or Stockholm "
+        "alignment. Remove any text above the data, or convert the file to FASTA."
+    )

@@ -1,0 +1,101 @@
+"""Accept paths, plain Python values and Biopython's objects wherever ours are expected.
+
+Biopython's are known by their attributes, which saves importing it.
+"""
+
+import hashlib
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import naming
+from jaxphylo.io.alignments import read_alignment
+from jaxphylo.io.newick import Node, assemble, split_labels
+from jaxphylo.io.records import Rows
+from jaxphylo.io.trees import parse_newick, read_tree
+
+
+def as_alignment(alignment: Any, *, read_as: str | None = None) -> Alignment:
+    """From ours, a path, a mapping of names to sequences, a Biopython alignment, or SeqRecords."""
+    if isinstance(alignment, str | os.PathLike):
+        return read_alignment(alignment, read_as=read_as)
+    if not isinstance(alignment, Alignment):
+        return Alignment.from_rows(_rows_of(alignment), read_as=read_as)
+    if read_as is None:
+        return alignment
+    rows = zip(alignment.names, alignment.as_written, strict=True)
+    reread = Alignment.from_rows(rows, alignment.name, read_as, source=alignment.source)
+    return replace(alignment, rows=reread.rows, kinds=reread.kinds, problem="")
+
+
+def _rows_of(alignment: Any) -> Rows:
+    if isinstance(alignment, Mapping):
+        return [(str(name), _sequence_text(sequence)) for name, sequence in alignment.items()]
+    if hasattr(alignment, "coordinates"):  # Bio.Align.Alignment keeps its gaps apart from its sequences
+        names = [getattr(record, "id", None) or "" for record in alignment.sequences]
+        return list(zip(names, alignment, strict=True))
+    records = list(alignment) if isinstance(alignment, Iterable) else [None]
+    if not all(hasattr(record, "seq") for record in records):
+        raise InputError(
+            f"This {type(alignment).__name__} is not an alignment. Give a path, a mapping of names to sequences, "
+            "a Biopython alignment or a list of SeqRecords."
+        )
+    return [(record.id or "", _sequence_text(record)) for record in records]
+
+
+def _sequence_text(sequence: Any) -> str:
+    sequence = getattr(sequence, "seq", sequence)
+    if isinstance(sequence, list | tuple):
+        return " ".join(map(str, sequence))
+    if isinstance(sequence, str) or getattr(sequence, "defined", False):
+        return str(sequence)
+    raise InputError(
+        f"A row is a {type(sequence).__name__} without letters. Give each row as a string or a Seq."
+    )
+
+
+def as_tree(tree: Any) -> Tree:
+    """From ours, a path, Newick text, or a Bio.Phylo tree or clade."""
+    if isinstance(tree, Tree):
+        return tree
+    if isinstance(tree, str) and _is_newick_text(tree):
+        return parse_newick(tree)
+    if isinstance(tree, str | os.PathLike):
+        return read_tree(tree)
+    root = getattr(tree, "root", None)
+    if not hasattr(root, "clades"):
+        raise InputError(
+            f"This {type(tree).__name__} is not a tree. Give a path, Newick text or a Bio.Phylo tree."
+        )
+    with naming("tree"):
+        converted = assemble(_nodes_of(root))
+    return replace(converted, digest=hashlib.sha256(converted.newick(labels=True).encode()).hexdigest())
+
+
+def _is_newick_text(text: str) -> bool:
+    looks_like_it = text.lstrip().startswith(("(", "[")) or "\n" in text or text.rstrip().endswith(";")
+    return looks_like_it and not os.path.exists(text)  # noqa: PTH110 (Path.exists raises on long text)
+
+
+def _nodes_of(root: Any) -> list[Node]:
+    nodes: list[Node] = []
+    pending = [(root, -1)]
+    while pending:
+        clade, parent = pending.pop()
+        name, labels = split_labels(clade.name or "")
+        if labels and not name and not clade.clades:
+            raise InputError(
+                f"Biopython kept only the label {labels[0]} of a tip's name. Use read_tree instead."
+            )
+        support = getattr(clade, "confidence", None)
+        if not name and clade.clades and support is not None:
+            name = f"{float(support):g}"
+        length = math.nan if clade.branch_length is None else float(clade.branch_length)
+        pending += [(child, len(nodes)) for child in reversed(clade.clades)]
+        nodes.append(Node(parent, name, length, labels))
+    return nodes

@@ -1,0 +1,65 @@
+"""FASTA, and A2M, which looks the same but marks insertions."""
+
+import re
+import string
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.wording import counted, quoted
+from jaxphylo.io.newick import read_first_tree
+from jaxphylo.io.records import Records, Rows
+
+_INSERTED = string.ascii_lowercase + "."
+_DROP_INSERTIONS = str.maketrans("", "", _INSERTED)
+_MARK_INSERTIONS = str.maketrans(dict.fromkeys(_INSERTED, ".") | dict.fromkeys(string.ascii_uppercase, "-"))
+
+
+def read_fasta(text: str, *, named_a2m: bool = False) -> Records:
+    """A row's name is its whole header line. White space is kept, since it may separate tokens."""
+    entries: list[tuple[str, list[str]]] = []
+    tree = None
+    lines = text.split("\n")
+    for index, line in enumerate(map(str.strip, lines)):
+        if line.startswith(">"):
+            entries.append((line[1:], []))
+        elif line.startswith("(") and not any(later.startswith(">") for later in lines[index:]):
+            tree = read_first_tree("\n".join(lines[index:]))  # HyPhy appends its tree
+            break
+        elif line and entries and not line.startswith((";", "#")):
+            entries[-1][1].append(line)
+    rows = [(name, " ".join(pieces)) for name, pieces in entries]
+    return _resolve_insertions(rows, named_a2m)._replace(tree=tree)
+
+
+def _resolve_insertions(rows: Rows, named_a2m: bool) -> Records:
+    """Drop A2M's insertions only when the rows cannot be soft-masked FASTA, or the file is named as A2M."""
+    dotted = any("." in row for _, row in rows)
+    if not dotted and all(row.isupper() for _, row in rows):
+        return Records(rows)
+    texts = ["".join(row.split()) for _, row in rows]
+    matches = [text.translate(_DROP_INSERTIONS) for text in texts]
+    aligned = len(set(map(len, texts))) == 1
+    inserted = sum(map(len, texts)) - sum(map(len, matches))
+    if not dotted and not inserted:
+        return Records(rows)
+
+    if (
+        len(set(map(len, matches))) == 1
+        and re.fullmatch(r"[A-Z*?-]+", "".join(matches))
+        and matches[0].strip("-?")
+    ):
+        in_columns = len({text.translate(_MARK_INSERTIONS) for text in texts}) == 1
+        if named_a2m or (in_columns if aligned and dotted else not aligned):
+            residues = counted(inserted - sum(text.count(".") for text in texts), "inserted residue")
+            note = f"Read as A2M: left out {residues}; sites are numbered by match column."
+            return Records([(name, match) for (name, _), match in zip(rows, matches, strict=True)], (note,))
+        if not dotted:
+            note = "Kept lower-case residues as aligned sites; if they are insertions, name the file *.a2m."
+            return Records(rows, (note,))
+    if not dotted:
+        return Records(rows)
+    if "." not in texts[0] and all(4 * text.count(".") > len(text) for text in texts[1:]):
+        raise InputError(
+            f"'.' in row {quoted(rows[1][0])} may mean a gap or 'as in the first row'. "
+            "Write '-' for gaps, and spell out the residues."
+        )
+    return Records([(name, row.replace(".", "-")) for name, row in rows], ("Read '.' as a gap.",))

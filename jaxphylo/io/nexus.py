@@ -1,0 +1,180 @@
+"""NEXUS: the first character matrix and the first tree. Other blocks are skipped.
+
+Biopython's reader renames repeated taxa, and recurses over trees.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.states import BASE_SETS
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import counted, quoted
+from jaxphylo.io.newick import noting_choice, read_first_tree
+from jaxphylo.io.records import SEVERAL_ALIGNMENTS, Records, Rows, fill_from_first_row, join_blocks
+
+_Commands = dict[str, list[str]]  # each command's arguments, for every time that it occurs
+
+_QUOTED = r"'(?:[^'\n]|'')*+'"
+_WORD = re.compile(rf"{_QUOTED}|\S+")
+_LIST_ITEM = re.compile(rf"{_QUOTED}|[^\s,]+")
+_SPECIAL = re.compile(rf"(?=['\[;])(?:(?<!\w){_QUOTED}|[\[;])")
+_BRACKET = re.compile(r"[\[\]]")
+_SETTING = re.compile(r"""(\w++)(?:\s*+=\s*+("[^"]*+"|\S++))?""")
+_TREE_NAME = re.compile(rf"(?:{_QUOTED}|[^=(])*+=")
+_BASE_OF_SET = {frozenset(bases): base for base, bases in reversed(BASE_SETS.items())}
+_READ_AS = {"dna": "codons", "rna": "codons", "nucleotide": "codons", "protein": "protein"}
+
+
+def is_nexus(text: str) -> bool:
+    return text.lstrip()[:6].upper() == "#NEXUS"
+
+
+def read_nexus(text: str) -> Records:
+    """The matrix, with the tree if there is one."""
+    commands = _commands(text)
+    if not commands["matrix"]:
+        raise InputError(
+            "there is no MATRIX ending in ';' in a DATA or CHARACTERS block. Check that the file is whole."
+        )
+    settings = {
+        key.lower(): value.strip("\"'")
+        for arguments in commands["dimensions"] + commands["format"]
+        for key, value in _SETTING.findall(arguments)
+    }
+    if "transpose" in settings or not re.fullmatch("[0-9]{1,30}", settings.get("nchar", "")):
+        raise InputError(
+            "the MATRIX needs DIMENSIONS NCHAR=..., and one row for each taxon, without TRANSPOSE."
+        )
+    read_as = _READ_AS.get(settings.get("datatype", "").lower())
+    matrix = commands["matrix"][0]
+    if read_as == "codons" and ("{" in matrix or "(" in matrix):
+        matrix = re.sub(rf"{_QUOTED}|[{{(]([ACGTacgt][ACGTacgt ,]*+)[)}}]", _as_iupac, matrix)
+    rows = _matrix_rows(matrix, settings, _taxa(commands))
+
+    if len(mark := settings.get("matchchar", "")) == 1:
+        rows = fill_from_first_row(rows, mark)
+    for setting, standard in (("gap", "-"), ("missing", "?")):
+        if len(mark := settings.get(setting, "")) == 1 and mark not in "NnXx-?":
+            rows = [(name, row.replace(mark, standard)) for name, row in rows]
+    notes = (SEVERAL_ALIGNMENTS,) if len(commands["matrix"]) > 1 else ()
+    return Records(rows, notes, _first_tree(commands) if commands["tree"] else None, read_as)
+
+
+def read_nexus_tree(text: str) -> Tree:
+    """The first tree, with its tips' names translated."""
+    commands = _commands(text)
+    if not commands["tree"]:
+        raise InputError("there is no TREE ending in ';' in a TREES block. Give a file that holds a tree.")
+    return _first_tree(commands)
+
+
+def _statements(text: str) -> Iterator[str]:
+    """The text before each semicolon, without comments, which may nest."""
+    parts = []
+    position = text.index("#") + len("#NEXUS")
+    while special := _SPECIAL.search(text, position):
+        parts.append(text[position : special.start()])
+        position = special.end()
+        if special.group() == ";":
+            yield "".join(parts)
+            parts = []
+        elif special.group() == "[":
+            depth = 1
+            while depth:
+                if not (bracket := _BRACKET.search(text, position)):
+                    line = text.count("\n", 0, special.start()) + 1
+                    raise InputError(f"the comment that opens on line {line} never ends. Close it with ']'.")
+                depth, position = depth + (1 if bracket.group() == "[" else -1), bracket.end()
+            parts.append(" ")
+        else:
+            parts.append(special.group())
+
+
+def _commands(text: str) -> _Commands:
+    commands: _Commands = defaultdict(list)
+    block = ""
+    for statement in _statements(text):
+        keyword, arguments, *_ = *statement.split(maxsplit=1), "", ""
+        keyword = keyword.lower().replace("utree", "tree")
+        if keyword in ("begin", "end", "endblock"):
+            block = arguments.strip().lower()
+        # Settings after the first matrix belong to a later one.
+        elif block in ("taxa", "data", "characters", "trees") and not (
+            keyword in ("dimensions", "format") and commands["matrix"]
+        ):
+            commands[keyword].append(arguments)
+    return commands
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1].replace("''", "'") if len(word) > 1 and word[0] == word[-1] == "'" else word
+
+
+def _taxa(commands: _Commands) -> list[str]:
+    return [_unquoted(word) for labels in commands["taxlabels"][:1] for word in _WORD.findall(labels)]
+
+
+def _as_iupac(match: re.Match[str]) -> str:
+    return _BASE_OF_SET[frozenset(match[1].upper()) - set(" ,")] if match[1] else match[0]
+
+
+def _matrix_rows(matrix: str, settings: dict[str, str], taxa: list[str]) -> Rows:
+    sites = int(settings["nchar"])
+    lines = [words for line in matrix.split("\n") if (words := _WORD.findall(line))]
+    if "nolabels" in settings or settings.get("labels", "").lower() == "no":
+        if not taxa or len(lines) % len(taxa):
+            raise InputError(
+                "a MATRIX with NOLABELS needs one line for each of the TAXLABELS. Name its rows."
+            )
+        if "interleave" in settings or len(lines) == len(taxa):
+            rows = join_blocks((taxa[index % len(taxa)], "".join(words)) for index, words in enumerate(lines))
+        else:
+            step = len(lines) // len(taxa)
+            rows = join_blocks((taxa[index // step], "".join(words)) for index, words in enumerate(lines))
+    elif settings.get("interleave", "no").lower() != "no":
+        rows = join_blocks((_unquoted(name), "".join(pieces)) for name, *pieces in lines)
+    else:
+        rows = _sequential_rows([word for words in lines for word in words], sites)
+    for name, row in rows:
+        if len(row) != sites:
+            raise InputError(
+                f"row {quoted(name)} has {counted(len(row), 'character')}, but NCHAR is {sites:,}. Correct the row "
+                "or NCHAR, or add INTERLEAVE to FORMAT if the rows come in blocks."
+            )
+    if not rows or settings.get("ntax", str(len(rows))).lstrip("0") != str(len(rows)):
+        raise InputError(
+            f"the MATRIX has {counted(len(rows), 'row')}, unlike NTAX. Add the rows, or correct NTAX."
+        )
+    return rows
+
+
+def _sequential_rows(words: list[str], sites: int) -> Rows:
+    rows = []
+    index = 0
+    while index < len(words):
+        name, start, length = words[index], index + 1, 0
+        index = start
+        while index < len(words) and (not length or length + len(words[index]) <= sites):
+            length, index = length + len(words[index]), index + 1
+        rows.append((_unquoted(name), "".join(words[start:index])))
+    return rows
+
+
+def _first_tree(commands: _Commands) -> Tree:
+    statement = commands["tree"][0]
+    name = _TREE_NAME.match(statement)
+    tree = read_first_tree(statement[name.end() if name else 0 :])
+    if commands["translate"]:
+        words = [_unquoted(word) for word in _LIST_ITEM.findall(commands["translate"][0])]
+        if len(words) % 2:
+            raise InputError("TRANSLATE needs a key and a name in each entry. Quote names that hold spaces.")
+        names = dict(zip(words[::2], words[1::2], strict=True))
+    else:
+        taxa = _taxa(commands)
+        numbered = set(taxa).isdisjoint(tree.tip_names)
+        names = {str(number): taxon for number, taxon in enumerate(taxa, start=1) if numbered}
+    return noting_choice(
+        tree.with_tip_names(names.get(tip, tip) for tip in tree.tip_names), len(commands["tree"])
+    )

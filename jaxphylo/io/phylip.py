@@ -1,0 +1,220 @@
+"""PHYLIP in its strict, relaxed and PAML dialects.
+
+A file does not say which dialect it is in. Each is tried, and the one that gives every row exactly the length
+in the header is used.
+"""
+
+import re
+import string
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from jaxphylo.core.alignment import check_size
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.wording import counted, quoted
+from jaxphylo.io.records import SEVERAL_ALIGNMENTS, Records, Rows, fill_from_first_row
+
+HEADER = re.compile(r"\s*+([0-9]{1,30})\s++([0-9]{1,30})(?:\s++([A-Za-z][A-Za-z\s]*+))?\s*+(?:[\[/#].*)?")
+
+_DROP_DIGITS = str.maketrans("", "", string.digits)
+_GENES = re.compile(r"\s*G\s*[0-9][\s0-9]*")
+_SEQUENCE_LIKE = re.compile(r"(?:[A-Z.?-] ?){20}|(?:[acgtn.?-] ?){20}")
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+
+class _Misfit(Exception):
+    """A dialect does not fit. The misfit with the highest `rank` came closest, and is the one to report."""
+
+    def __init__(self, message: str, names: Sequence[str], lines_read: int, error: int) -> None:
+        super().__init__(message)
+        self.rank = (not any(map(_SEQUENCE_LIKE.search, names)), lines_read, -abs(error))
+
+
+def _paml_name(line: str) -> tuple[str, str]:
+    name, _, rest = line.strip().replace("\t", "  ").partition("  ")
+    return name, rest
+
+
+def _relaxed_name(line: str) -> tuple[str, str]:
+    name, *rest = line.split(maxsplit=1)
+    return name, "".join(rest)
+
+
+def _strict_name(line: str) -> tuple[str, str]:
+    return line[:10].strip(), line[10:]
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    """One way to read the lines after a header. Its methods return rows, and the index of the next line."""
+
+    lines: Sequence[_Line]
+    sites: int
+    split_name: Callable[[str], tuple[str, str]]
+    digits_are_states: bool
+
+    def residues(self, text: str) -> str:
+        compact = "".join(text.split())
+        return compact if self.digits_are_states else compact.translate(_DROP_DIGITS)
+
+    def sequential(self, count: int, index: int = 0) -> tuple[Rows, int]:
+        rows: Rows = []
+        while len(rows) < count:
+            start = index
+            if start == len(self.lines):
+                message = f"the file ends after {counted(len(rows), 'row')}, but the header says {count:,}"
+                raise _Misfit(message, [name for name, _ in rows], start, 0)
+            name, rest = self.split_name(self.lines[start].text)
+            pieces = [self.residues(rest)]
+            length, index = len(pieces[0]), start + 1
+            while length < self.sites and index < len(self.lines):
+                piece = self.residues(self.lines[index].text)
+                # A line that overshoots by more than the row lacks is more likely the next row.
+                if length + len(piece) - self.sites > self.sites - length:
+                    break
+                pieces.append(piece)
+                length, index = length + len(piece), index + 1
+            if length != self.sites:
+                raise _Misfit(self._wrong_length(name, start, length), [name], start, length - self.sites)
+            rows.append((name, "".join(pieces)))
+        return rows, index
+
+    def interleaved(self, count: int) -> tuple[Rows, int]:
+        if len(self.lines) < count:
+            raise _Misfit(f"the header says {count:,} rows, but fewer lines follow", [], -1, 0)
+        names, block = zip(*(self.split_name(line.text) for line in self.lines[:count]), strict=True)
+        parts: list[list[str]] = [[] for _ in names]
+        length, index = 0, count
+        while True:
+            pieces = [self.residues(text) for text in block]
+            width = sorted(map(len, pieces))[len(pieces) // 2] if pieces else 0
+            for row, piece in enumerate(pieces):
+                if len(piece) != width:
+                    message = (
+                        f"row {quoted(names[row])} has {counted(len(piece), 'character')} in the block that ends "
+                        f"at line {self.lines[index - 1].number}, where others have {width:,}"
+                    )
+                    raise _Misfit(message, names, index - count if length else 0, len(piece) - width)
+                parts[row].append(piece)
+            length += width
+            if length == self.sites:
+                return [(name, "".join(part)) for name, part in zip(names, parts, strict=True)], index
+            block, end = self._next_block(names, index)
+            if length > self.sites or len(block) < count:
+                message = self._wrong_length(names[-1], count - 1, length)
+                raise _Misfit(message, names, index - count if length else -1, length - self.sites)
+            index = end
+
+    def _next_block(self, names: Sequence[str], index: int) -> tuple[tuple[str, ...], int]:
+        """The next line of each row, without lines that only number the sites, or names that are repeated."""
+        block: list[str] = []
+        while len(block) < len(names) and index < len(self.lines):
+            if self.residues(self.lines[index].text):
+                block.append(self.lines[index].text)
+            index += 1
+        split = [self.split_name(text) for text in block]
+        repeated = [name for name, _ in split] == list(names)
+        return tuple([rest for _, rest in split] if repeated else block), index
+
+    def _wrong_length(self, name: str, index: int, length: int) -> str:
+        return (
+            f"row {quoted(name)} (line {self.lines[index].number}) has {counted(length, 'character')}, "
+            f"but the header says {self.sites:,}"
+        )
+
+    def check_rest_is_notes(self, rows: Rows, index: int) -> None:
+        """A header that counts too few rows or sites would otherwise turn data into notes."""
+        alphabet = set().union(*(row for _, row in rows)) | set("ACGT-?")
+        block, _ = self._next_block([name for name, _ in rows], index)
+        pieces = [self.residues(text) for text in block]
+        more_sites = (
+            len(pieces) == len(rows) and len(set(map(len, pieces))) == 1 and set("".join(pieces)) <= alphabet
+        )
+        try:
+            ((_, extra),), _ = self.sequential(1, index)
+            more_rows = 2 * sum(character in alphabet for character in extra) > len(extra)
+        except _Misfit:
+            more_rows = False
+        if more_sites or more_rows:
+            raise InputError(
+                f"line {self.lines[index].number} holds more data than the header's {counted(len(rows), 'row')} "
+                f"of {counted(self.sites, 'character')}. Correct the header, or put a line with // before notes."
+            )
+
+
+_LAYOUTS: dict[str, Callable[[_Dialect, int], tuple[Rows, int]]] = {
+    "S": _Dialect.sequential,
+    "I": _Dialect.interleaved,
+}
+
+
+def read_phylip(text: str) -> Records:
+    """Read text whose first line matches `HEADER`."""
+    first, *lines = (
+        _Line(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()
+    )
+    header = HEADER.fullmatch(first.text)
+    assert header
+    count, sites, flags = int(header[1]), int(header[2]), "".join((header[3] or "").upper().split())
+    check_size(count, count * sites)
+    if not count or not sites:
+        raise InputError(f"the header on line {first.number} says that there are no data. Correct it.")
+    if unknown := set(flags) - set("ISGC"):
+        raise InputError(
+            f"the header's option {min(unknown)} is not supported; I, S, G and GC are. Write the rows out in full."
+        )
+    notes = []
+    if "G" in flags and lines and _GENES.fullmatch(lines[0].text):
+        notes.append("Ignored the partition into genes (option G): all sites share one model.")
+        marks = next(
+            (index for index, line in enumerate(lines) if index and line.text.strip(" \t0123456789")), 0
+        )
+        lines = lines[marks:]
+
+    dialect, rows, end = _fit_dialect(lines, count, sites, flags)
+    if end < len(lines):
+        if HEADER.fullmatch(lines[end].text):
+            notes.append(SEVERAL_ALIGNMENTS)
+        else:
+            if not lines[end].text.lstrip().startswith("//"):
+                dialect.check_rest_is_notes(rows, end)
+            notes.append(f"Ignored the text after the data, from line {lines[end].number}.")
+    return Records(
+        fill_from_first_row([(name.removeprefix(">"), row) for name, row in rows], "."), tuple(notes)
+    )
+
+
+def _fit_dialect(lines: Sequence[_Line], count: int, sites: int, flags: str) -> tuple[_Dialect, Rows, int]:
+    layouts = [layout for flag, layout in _LAYOUTS.items() if flag in flags] or list(_LAYOUTS.values())
+    fits: dict[tuple[str, ...], tuple[_Dialect, Rows, int]] = {}
+    misfits = []
+    for split_name, layout, digits in product(
+        (_paml_name, _relaxed_name, _strict_name), layouts, (False, True)
+    ):
+        dialect = _Dialect(lines, sites, split_name, digits)
+        try:
+            rows, end = layout(dialect, count)
+        except _Misfit as misfit:
+            misfits.append(misfit)
+            continue
+        if end == len(lines) == count:
+            return dialect, rows, end  # with one line for each row, the other dialects can add nothing
+        fits.setdefault(tuple(row for _, row in rows), (dialect, rows, end))
+    if not fits:
+        raise InputError(
+            f"{max(misfits, key=lambda misfit: misfit.rank)}. Correct the row or the header, and put two spaces "
+            "after each name."
+        )
+    whole = [fit for fit in fits.values() if fit[2] == len(lines)] or list(fits.values())
+    if len(whole) > 1:
+        raise InputError(
+            "the rows can be read in more than one way. Put two spaces after each name, and add I (interleaved) "
+            "or S (sequential) to the header."
+        )
+    return whole[0]

@@ -1,0 +1,58 @@
+"""What every alignment format is read into, and the steps that several formats share."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.row_kinds import check_lengths
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import quoted
+
+Rows = list[tuple[str, str]]
+
+SEVERAL_ALIGNMENTS = "Read only the first of the file's alignments."
+
+
+class Records(NamedTuple):
+    """Named sequences, and whatever else their file says about them."""
+
+    rows: Rows
+    notes: tuple[str, ...] = ()
+    tree: Tree | None = None
+    read_as: str | None = None
+
+
+def join_blocks(pieces: Iterable[tuple[str, str]]) -> Rows:
+    """Join interleaved pieces of rows, each of which carries its row's name."""
+    parts: dict[str, list[str]] = {}
+    for name, piece in pieces:
+        parts.setdefault(name, []).append("".join(piece.split()))
+    blocks = min(map(len, parts.values()), default=0)
+    for name, row in parts.items():
+        if len(row) != blocks:
+            fewest = min(parts, key=lambda other: len(parts[other]))
+            raise InputError(
+                f"the name {quoted(name)} begins {len(row)} lines, but {quoted(fewest)} begins {blocks}. "
+                "Give each row its own name, and one line in each block."
+            )
+    rows = [(name, "".join(row)) for name, row in parts.items()]
+    if rows:
+        check_lengths(list(parts), [len(row) for _, row in rows], "characters")
+    return rows
+
+
+def fill_from_first_row(rows: Rows, mark: str) -> Rows:
+    """Replace the character that means "as in the first row". The rows are equally long."""
+    first_name, first = rows[0]
+    if mark in first:
+        raise InputError(
+            f"the first row, {quoted(first_name)}, has {mark!r} at position {first.index(mark) + 1}, but {mark!r} "
+            "means 'as in the first row'. Write '-' for a gap."
+        )
+    return [
+        (
+            name,
+            "".join([a if b == mark else b for a, b in zip(first, row, strict=True)]) if mark in row else row,
+        )
+        for name, row in rows
+    ]

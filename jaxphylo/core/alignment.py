@@ -22,8 +22,8 @@ def check_size(rows: int, characters: int) -> None:
     """Refuse an alignment beyond the stated limits."""
     if rows > MAX_ROWS or characters > MAX_CHARACTERS:
         raise InputError(
-            f"{counted(rows, 'row')} with {characters:,} characters in all exceed the limits of {MAX_ROWS:,} rows "
-            f"and {MAX_CHARACTERS:,} characters. Split the alignment, or keep fewer rows."
+            f"{counted(rows, 'row')} with {characters:,} characters in all exceed the limits of {MAX_ROWS:,} "
+            f"rows and {MAX_CHARACTERS:,} characters. Split the alignment, or keep fewer rows."
         )
 
 
@@ -31,9 +31,9 @@ def check_size(rows: int, characters: int) -> None:
 class Alignment:
     """A multiple alignment. Build one with `from_rows` or read one from a file.
 
-    `rows` are in upper case, with T for U, and with spaces only between rotamers. `as_written` keeps their case
-    and spacing, which a user's own state space may need. Rows of kind "symbols" make sense only in such a
-    space, and `problem` says why.
+    `rows` are in upper case, with T for U, and with spaces only between rotamers. `as_written` keeps their
+    case and spacing, which a user's own state space may need. Rows of kind "symbols" make sense only in
+    such a space, and `problem` says why.
     """
 
     names: tuple[str, ...]
@@ -64,7 +64,7 @@ class Alignment:
         source: str | None = None,
         digest: str = "",
     ) -> "Alignment":
-        """Check named sequences and decide what they hold, unless `read_as` is codons, protein or rotamers."""
+        """Check named sequences and, unless `read_as` says so, decide what they hold."""
         pairs = list(rows.items() if isinstance(rows, Mapping) else rows)
         names = tuple(" ".join(row_name.split()) for row_name, _ in pairs)
         texts = tuple(text for _, text in pairs)

@@ -66,7 +66,7 @@ _LOOSER_RULES = (
 def tips_of_rows(
     alignment: Alignment, tree: Tree, *, strict: bool = True
 ) -> tuple[Int[np.ndarray, " rows"], tuple[str, ...]]:
-    """Each row's node in the tree, and notes on inexact matches. Unless `strict`, a row with no tip gets -1."""
+    """Each row's node, and notes on inexact matches. Unless `strict`, a row with no tip gets -1."""
     free_rows = dict(enumerate(alignment.names))
     free_tips = dict(zip(tree.tips.tolist(), tree.tip_names, strict=True))
     nodes = np.full(len(free_rows), -1)
@@ -128,8 +128,8 @@ def _unique_pairs(rule: _Rule, rows: dict[int, str], tips: dict[int, str]) -> di
             )
         if len(left) > 1:
             raise InputError(
-                f"row {quoted(rows[row])} matches several tips: {first_few([quoted(tips[tip]) for tip in left])}. "
-                "Give exactly its name to one tip only."
+                f"row {quoted(rows[row])} matches several tips: "
+                f"{first_few([quoted(tips[tip]) for tip in left])}. Give exactly its name to one tip only."
             )
         row_of_tip[left[0]] = row
     return {row: tip for tip, row in row_of_tip.items()}
@@ -141,6 +141,7 @@ def _no_tip_message(rows: Sequence[str], tips: Sequence[str]) -> str:
     closest = get_close_matches(rows[0][:100], tips, n=3, cutoff=0)
     others = f" Nor has {first_few([quoted(row) for row in rows[1:]])}." if len(rows) > 1 else ""
     return (
-        f"row {quoted(rows[0])} has no tip in the tree; the closest are {', '.join(map(quoted, closest))}.{others} "
-        "Rename the row or the tip, remove the row, or use a tree that has it."
+        f"row {quoted(rows[0])} has no tip in the tree; the closest are "
+        f"{', '.join(map(quoted, closest))}.{others} Rename the row or the tip, remove the row, or use a "
+        "tree that has it."
     )

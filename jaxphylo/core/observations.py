@@ -17,6 +17,7 @@ from jaxphylo.core.sites import (
     is_codon,
     letter_of,
     number_tokens,
+    rows_with,
     split_characters,
     split_sites,
 )
@@ -44,7 +45,7 @@ class Observations:
 def encode(
     alignment: Alignment, space: StateSpace, *, code: int = 1, mask_stops: bool = False
 ) -> Observations:
-    """Read each site as a set of states. `code` translates codon rows, except in a codon space, which has its own."""
+    """Read each site as a set of states. `code` translates codon rows; a codon space has its own."""
     code = space.code if space.kind == "codon" else code
     genetic_code(code)
     with naming(alignment.source):
@@ -96,10 +97,8 @@ def _report_masked(names: Sequence[str], sites: Sites, code: int, mask_stops: bo
     if ended := int(final.sum()):
         notes.append(f"The stop that ends {counted(ended, 'row')} was read as missing data.")
     if rare := [index for index, word in enumerate(sites.words) if word in ("U", "O")]:
-        affected = [names[row] for row in np.flatnonzero(np.isin(sites.indices, rare).any(axis=1))]
-        notes.append(
-            f"Selenocysteine (U) and pyrrolysine (O) were read as missing data: {first_few(affected)}."
-        )
+        affected = rows_with(names, np.isin(sites.indices, rare))
+        notes.append(f"Selenocysteine (U) and pyrrolysine (O) were read as missing data: {affected}.")
     return notes
 
 

@@ -48,11 +48,11 @@ def read_rows(names: Sequence[str], texts: Sequence[str], read_as: str | None) -
         raise InputError(f"rows cannot be read as {read_as!r}. Choose one of {', '.join(READ_AS)}.")
     try:
         return _read_known_kinds(names, texts, read_as)
-    except _UnknownSymbols as problem:
-        if read_as:
+    except InputError as problem:
+        if read_as or not (isinstance(problem, _UnknownSymbols) or _could_be_words(texts)):
             raise
         rows = tuple(" ".join(text.split()) for text in texts)
-        return Reading(rows, ("symbols",) * len(rows), problem=str(problem))
+        return Reading(rows, tuple("symbols" for _ in rows), problem=str(problem))
 
 
 def check_lengths(names: Sequence[str], lengths: Sequence[int], unit: str) -> None:
@@ -61,8 +61,8 @@ def check_lengths(names: Sequence[str], lengths: Sequence[int], unit: str) -> No
     for name, length in zip(names, lengths, strict=True):
         if length != usual:
             raise InputError(
-                f"row {quoted(name)} has {length:,} {unit}, but row {quoted(names[lengths.index(usual)])} has "
-                f"{usual:,}. Align the sequences first, so that all rows have the same number of sites."
+                f"row {quoted(name)} has {length:,} {unit}, but row {quoted(names[lengths.index(usual)])} "
+                f"has {usual:,}. Align the sequences first, so that all rows have the same number of sites."
             )
 
 
@@ -74,8 +74,8 @@ def check_symbols(
         if unknown := set(row).difference(allowed):
             position = next(position for position, symbol in enumerate(row) if symbol in unknown)
             raise _UnknownSymbols(
-                f"row {quoted(name)} has {quoted(row[position])} at position {position + 1}, which is not {what}. "
-                f"Correct it, or write '?' for missing data{remedy}."
+                f"row {quoted(name)} has {quoted(row[position])} at position {position + 1}, which is not "
+                f"{what}. Correct it, or write '?' for missing data{remedy}."
             )
 
 
@@ -101,12 +101,19 @@ def _read_known_kinds(names: Sequence[str], texts: Sequence[str], read_as: str |
     return reading
 
 
+def _could_be_words(texts: Sequence[str]) -> bool:
+    """Rows of a user's own states, such as "helix coil", are equally long only when counted in words."""
+    return (
+        any(" " in text or "\t" in text for text in texts) and len({len(text.split()) for text in texts}) == 1
+    )
+
+
 def _compact(text: str) -> str:
     return "".join(text.split()).replace("~", "-")
 
 
 def _count_characters(rows: Iterable[str]) -> Counter[str]:
-    """Counts of the ASCII characters; any other counts as DEL."""
+    """Counts of the ASCII characters. Others show as DEL, which is in no alphabet."""
     totals = np.zeros(256, dtype=int)
     for row in rows:
         totals += np.bincount(np.frombuffer(row.encode(errors="surrogatepass"), np.uint8), minlength=256)
@@ -122,7 +129,7 @@ def _has_both_cases(counts: Counter[str]) -> bool:
 
 
 def _base_share(counts: Counter[str]) -> tuple[float, int]:
-    """The share of letters that are plain bases or N, and the number of letters; X is a mask in any alphabet."""
+    """The share of letters that are plain bases or N, and their number. X, a mask, is not counted."""
     letters = _total(counts, string.ascii_letters) - _total(counts, "Xx")
     return _total(counts, "ACGTUNacgtun") / max(letters, 1), letters
 
@@ -152,7 +159,9 @@ def _is_one_character_rotamers(rows: Sequence[str], counts: Counter[str]) -> boo
     if not letters or _is_surely_nucleotides(counts) or _total(counts, "3456789"):
         return False
     digits = _total(counts, "012")
-    if not digits and (not _has_both_cases(counts) or share >= 0.9):
+    if not _has_both_cases(counts) and (not digits or letters >= _TELLING_LENGTH):
+        return False
+    if not digits and share >= 0.9:
         return False
     # Soft masks come in runs, while rotamers change case at about every other residue.
     lower = np.frombuffer(re.sub("[^A-Za-z]", "", "".join(rows)).encode(), np.uint8) >= ord("a")
@@ -172,10 +181,11 @@ def _is_one_character_rotamers(rows: Sequence[str], counts: Counter[str]) -> boo
 
 def _read_rotamers(names: Sequence[str], rows: Sequence[Sequence[str]]) -> Reading:
     check_lengths(names, [len(row) for row in rows], "residues")
-    numbered = [any(len(token) > 1 for token in row) for row in rows]
+    # Ala and Gly have one rotamer each, so a row of only those is as resolved as it can be.
+    resolved = [any(len(token) > 1 for token in row) or set(row) <= {"A", "G", *MISSING} for row in rows]
     return Reading(
-        tuple((" " if has_digits else "").join(row) for row, has_digits in zip(rows, numbered, strict=True)),
-        tuple("rotamers" if has_digits else "protein" for has_digits in numbered),
+        tuple((" " if spaced else "").join(row) for row, spaced in zip(rows, resolved, strict=True)),
+        tuple("rotamers" if is_resolved else "protein" for is_resolved in resolved),
     )
 
 
@@ -194,8 +204,9 @@ def _read_sequences(names: Sequence[str], rows: Sequence[str], read_as: str | No
         elif len(row) != longest or not counts.keys() <= _BASES:
             if len(row) != longest and not set(row) <= _BASES and set(row) <= _RESIDUES:
                 raise InputError(
-                    f"row {quoted(name)} has {len(row):,} amino acids, but the longest row has {longest:,} bases. "
-                    "Codon rows must be three times as long as protein rows, gaps and final stops included."
+                    f"row {quoted(name)} has {len(row):,} amino acids, but row "
+                    f"{quoted(names[lengths.index(longest)])} has {longest:,} bases. Codon rows must be "
+                    "three times as long as protein rows, gaps and final stops included."
                 )
             check_symbols(
                 [name], [row], _BASES, "a base", "; if the rows are proteins, use --read-as protein"
@@ -209,10 +220,10 @@ def _read_sequences(names: Sequence[str], rows: Sequence[str], read_as: str | No
         if kind == "protein" and read_as != "protein" and row.strip("-?") and not row.strip("ACGTUN-?")
     ]
     for name, row in doubtful:
-        if not nucleotides and _is_surely_nucleotides(_count_characters([row])):
+        if not nucleotides and set("ACG") <= set(row) and _is_surely_nucleotides(_count_characters([row])):
             raise _UnknownSymbols(
-                f"row {quoted(name)} looks like nucleotides, but is as long as the protein rows. Give it three "
-                "bases for each site, or use --read-as protein."
+                f"row {quoted(name)} looks like nucleotides, but is as long as the protein rows. Give it "
+                "three bases for each site, or use --read-as protein."
             )
     notes = []
     if nucleotides and doubtful:

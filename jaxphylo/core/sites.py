@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -51,14 +52,15 @@ def letter_of(amino_acids: frozenset[str]) -> str | None:
 def split_sites(names: Sequence[str], rows: Sequence[str], kinds: Sequence[RowKind]) -> Sites:
     """Cut normalised rows into codons, amino acids and rotamers."""
     numbers: dict[str, int] = {}
-    indices = {}
+    indices: dict[int, np.ndarray] = {}
     for kind in dict.fromkeys(kinds):
         members = [index for index, row_kind in enumerate(kinds) if row_kind == kind]
         length = len(rows[members[0]])
         if kind == "nucleotides" and length % 3:
             raise InputError(
-                f"row {quoted(names[members[0]])} has {length:,} bases, which is not a multiple of three. Trim the "
-                "alignment to whole codons in frame or, if the rows are proteins, use --read-as protein."
+                f"row {quoted(names[members[0]])} has {length:,} bases, which is not a multiple of three. "
+                "Trim the alignment to whole codons in frame or, if the rows are proteins, use --read-as "
+                "protein."
             )
         sites = _SPLITTERS[kind]([rows[index] for index in members])
         renumbered = np.array(
@@ -121,6 +123,11 @@ def find_stops(
     return stops & final, stops & ~final
 
 
+def rows_with(names: Sequence[str], marked: Bool[np.ndarray, "rows sites"]) -> str:
+    """The first few names of rows that have a marked site."""
+    return first_few(list(compress(names, map(np.any, marked))))
+
+
 def check_inner_stops(
     names: Sequence[str], sites: Sites, inner: Bool[np.ndarray, "rows sites"], code: int, mask_stops: bool
 ) -> list[str]:
@@ -129,8 +136,9 @@ def check_inner_stops(
     if not len(places):
         return []
     if mask_stops:
-        affected = [names[row] for row in np.flatnonzero(inner.any(axis=1))]
-        return [f"Masked {counted(len(places), 'stop')} inside rows as missing data: {first_few(affected)}."]
+        return [
+            f"Masked {counted(len(places), 'stop')} inside rows as missing data: {rows_with(names, inner)}."
+        ]
     row, site = places[0]
     word = sites.words[sites.indices[row, site]]
     stop = f"the stop codon {word} (genetic code {code})" if is_codon(word) else f"the stop {word!r}"
@@ -147,7 +155,7 @@ def _other_codes(sites: Sites, word: str) -> str:
         return f"No row has a stop inside it under genetic code {', '.join(map(str, clean))}: see --code. "
     if sense:
         return (
-            f"{word} is no stop under genetic code {', '.join(map(str, sense))}, but other stops remain under "
-            "each: check the reading frame. "
+            f"{word} is no stop under genetic code {', '.join(map(str, sense))}, but other stops remain "
+            "under each: check the reading frame. "
         )
     return ""

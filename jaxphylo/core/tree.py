@@ -120,7 +120,7 @@ class Tree:
         )
 
     def newick(self, *, labels: bool = False) -> str:
-        """Newick text. Branch labels are left out unless asked for, since most readers take them for names."""
+        """Newick text. Branch labels must be asked for, since most readers take them for names."""
         parts = []
         pending: list[int | str] = [";", len(self.names) - 1]
         while pending:

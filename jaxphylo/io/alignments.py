@@ -52,6 +52,6 @@ def _read_records(text: str, file_name: str) -> Records:
     if _CLUSTAL.match(first_line):
         return read_clustal(text)
     raise InputError(
-        f"the first line, {quoted(first_line, 40)}, does not begin a FASTA, PHYLIP, NEXUS, Clustal or Stockholm "
-        "alignment. Remove any text above the data, or convert the file to FASTA."
+        f"the first line, {quoted(first_line, 40)}, does not begin a FASTA, PHYLIP, NEXUS, Clustal or "
+        "Stockholm alignment. Remove any text above the data, or convert the file to FASTA."
     )

@@ -39,11 +39,11 @@ def _rows_of(alignment: Any) -> Rows:
     if hasattr(alignment, "coordinates"):  # Bio.Align.Alignment keeps its gaps apart from its sequences
         names = [getattr(record, "id", None) or "" for record in alignment.sequences]
         return list(zip(names, alignment, strict=True))
-    records = list(alignment) if isinstance(alignment, Iterable) else [None]
+    records: list[Any] = list(alignment) if isinstance(alignment, Iterable) else [None]
     if not all(hasattr(record, "seq") for record in records):
         raise InputError(
-            f"This {type(alignment).__name__} is not an alignment. Give a path, a mapping of names to sequences, "
-            "a Biopython alignment or a list of SeqRecords."
+            f"This {type(alignment).__name__} is not an alignment. Give a path, a mapping of names to "
+            "sequences, a Biopython alignment or a list of SeqRecords."
         )
     return [(record.id or "", _sequence_text(record)) for record in records]
 

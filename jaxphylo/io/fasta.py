@@ -9,6 +9,7 @@ from jaxphylo.io.newick import read_first_tree
 from jaxphylo.io.records import Records, Rows
 
 _INSERTED = string.ascii_lowercase + "."
+_MATCH_COLUMNS = re.compile(r"[*?-]*+[A-Z][A-Z*?-]*+")
 _DROP_INSERTIONS = str.maketrans("", "", _INSERTED)
 _MARK_INSERTIONS = str.maketrans(dict.fromkeys(_INSERTED, ".") | dict.fromkeys(string.ascii_uppercase, "-"))
 
@@ -18,15 +19,16 @@ def read_fasta(text: str, *, named_a2m: bool = False) -> Records:
     entries: list[tuple[str, list[str]]] = []
     tree = None
     lines = text.split("\n")
+    last_header = text.count("\n", 0, text.rfind(">"))
     for index, line in enumerate(map(str.strip, lines)):
         if line.startswith(">"):
             entries.append((line[1:], []))
-        elif line.startswith("(") and not any(later.startswith(">") for later in lines[index:]):
+        elif line.startswith("(") and index > last_header:
             tree = read_first_tree("\n".join(lines[index:]))  # HyPhy appends its tree
             break
         elif line and entries and not line.startswith((";", "#")):
             entries[-1][1].append(line)
-    rows = [(name, " ".join(pieces)) for name, pieces in entries]
+    rows = [(name, "\n".join(pieces)) for name, pieces in entries]
     return _resolve_insertions(rows, named_a2m)._replace(tree=tree)
 
 
@@ -38,21 +40,18 @@ def _resolve_insertions(rows: Rows, named_a2m: bool) -> Records:
     texts = ["".join(row.split()) for _, row in rows]
     matches = [text.translate(_DROP_INSERTIONS) for text in texts]
     aligned = len(set(map(len, texts))) == 1
-    inserted = sum(map(len, texts)) - sum(map(len, matches))
-    if not dotted and not inserted:
-        return Records(rows)
+    inserted = sum(len(text) - text.count(".") for text in texts) - sum(map(len, matches))
 
-    if (
-        len(set(map(len, matches))) == 1
-        and re.fullmatch(r"[A-Z*?-]+", "".join(matches))
-        and matches[0].strip("-?")
-    ):
+    has_tokens = any(" " in row or "\t" in row for _, row in rows)
+    could_be_a2m = (
+        not has_tokens and len(set(map(len, matches))) == 1 and _MATCH_COLUMNS.fullmatch("".join(matches))
+    )
+    if could_be_a2m and (inserted or (dotted and named_a2m)):
         in_columns = len({text.translate(_MARK_INSERTIONS) for text in texts}) == 1
         if named_a2m or (in_columns if aligned and dotted else not aligned):
-            residues = counted(inserted - sum(text.count(".") for text in texts), "inserted residue")
-            note = f"Read as A2M: left out {residues}; sites are numbered by match column."
+            note = f"Read as A2M: left out {counted(inserted, 'inserted residue')}; sites are match columns."
             return Records([(name, match) for (name, _), match in zip(rows, matches, strict=True)], (note,))
-        if not dotted:
+        if not dotted and re.search("[a-mo-wyz]", "".join(texts)):  # n and x are masks
             note = "Kept lower-case residues as aligned sites; if they are insertions, name the file *.a2m."
             return Records(rows, (note,))
     if not dotted:

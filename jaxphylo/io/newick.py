@@ -11,6 +11,7 @@ from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted, quoted
 
 MAX_NODES = 2_000_000
+MAX_NAME_LENGTH = 10_000
 
 # Inside a name, '#' and '$' start a label only if a number follows and ends the name.
 _NUMBERED_LABEL = r"[#$][ \t]*+[0-9][0-9.]*+(?![^\s(),:;\[{#$])(?![#$][^0-9])"
@@ -145,6 +146,10 @@ def _read_nodes(text: str, start: int) -> tuple[list[Node], int]:
             current, closed = len(nodes) - 1, False
         else:
             current, closed = node.parent, True
+        if len(node.name) > MAX_NAME_LENGTH:
+            fail(
+                position, f"a name passes the limit of {MAX_NAME_LENGTH:,} characters. Look for a stray quote"
+            )
         if len(nodes) > MAX_NODES:
             fail(position, f"the tree passes the limit of {MAX_NODES:,} nodes. Prune it first")
     if current != 0 or wants_length:

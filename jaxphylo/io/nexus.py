@@ -6,6 +6,7 @@ Biopython's reader renames repeated taxa, and recurses over trees.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import cycle
 
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.states import BASE_SETS
@@ -35,9 +36,7 @@ def read_nexus(text: str) -> Records:
     """The matrix, with the tree if there is one."""
     commands = _commands(text)
     if not commands["matrix"]:
-        raise InputError(
-            "there is no MATRIX ending in ';' in a DATA or CHARACTERS block. Check that the file is whole."
-        )
+        raise InputError("there is no MATRIX in a DATA or CHARACTERS block. Check that the file is whole.")
     settings = {
         key.lower(): value.strip("\"'")
         for arguments in commands["dimensions"] + commands["format"]
@@ -66,7 +65,7 @@ def read_nexus_tree(text: str) -> Tree:
     """The first tree, with its tips' names translated."""
     commands = _commands(text)
     if not commands["tree"]:
-        raise InputError("there is no TREE ending in ';' in a TREES block. Give a file that holds a tree.")
+        raise InputError("there is no TREE in a TREES block. Give a file that holds a tree.")
     return _first_tree(commands)
 
 
@@ -90,6 +89,7 @@ def _statements(text: str) -> Iterator[str]:
             parts.append(" ")
         else:
             parts.append(special.group())
+    yield "".join(parts) + text[position:]
 
 
 def _commands(text: str) -> _Commands:
@@ -123,25 +123,22 @@ def _as_iupac(match: re.Match[str]) -> str:
 def _matrix_rows(matrix: str, settings: dict[str, str], taxa: list[str]) -> Rows:
     sites = int(settings["nchar"])
     lines = [words for line in matrix.split("\n") if (words := _WORD.findall(line))]
+    interleaved = settings.get("interleave", "no").lower() != "no"
     if "nolabels" in settings or settings.get("labels", "").lower() == "no":
-        if not taxa or len(lines) % len(taxa):
+        if not taxa or (len(lines) % len(taxa) if interleaved else len(lines) != len(taxa)):
             raise InputError(
                 "a MATRIX with NOLABELS needs one line for each of the TAXLABELS. Name its rows."
             )
-        if "interleave" in settings or len(lines) == len(taxa):
-            rows = join_blocks((taxa[index % len(taxa)], "".join(words)) for index, words in enumerate(lines))
-        else:
-            step = len(lines) // len(taxa)
-            rows = join_blocks((taxa[index // step], "".join(words)) for index, words in enumerate(lines))
-    elif settings.get("interleave", "no").lower() != "no":
+        rows = join_blocks(zip(cycle(taxa), map("".join, lines)))
+    elif interleaved:
         rows = join_blocks((_unquoted(name), "".join(pieces)) for name, *pieces in lines)
     else:
         rows = _sequential_rows([word for words in lines for word in words], sites)
     for name, row in rows:
         if len(row) != sites:
             raise InputError(
-                f"row {quoted(name)} has {counted(len(row), 'character')}, but NCHAR is {sites:,}. Correct the row "
-                "or NCHAR, or add INTERLEAVE to FORMAT if the rows come in blocks."
+                f"row {quoted(name)} has {counted(len(row), 'character')}, but NCHAR is {sites:,}. Correct "
+                "the row or NCHAR, or add INTERLEAVE to FORMAT if the rows come in blocks."
             )
     if not rows or settings.get("ntax", str(len(rows))).lstrip("0") != str(len(rows)):
         raise InputError(

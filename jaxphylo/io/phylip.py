@@ -19,6 +19,7 @@ from jaxphylo.io.records import SEVERAL_ALIGNMENTS, Records, Rows, fill_from_fir
 HEADER = re.compile(r"\s*+([0-9]{1,30})\s++([0-9]{1,30})(?:\s++([A-Za-z][A-Za-z\s]*+))?\s*+(?:[\[/#].*)?")
 
 _DROP_DIGITS = str.maketrans("", "", string.digits)
+_STOPS = ("TAA", "TAG", "TGA")
 _GENES = re.compile(r"\s*G\s*[0-9][\s0-9]*")
 _SEQUENCE_LIKE = re.compile(r"(?:[A-Z.?-] ?){20}|(?:[acgtn.?-] ?){20}")
 
@@ -76,11 +77,12 @@ class _Dialect:
             while length < self.sites and index < len(self.lines):
                 piece = self.residues(self.lines[index].text)
                 # A line that overshoots by more than the row lacks is more likely the next row.
-                if length + len(piece) - self.sites > self.sites - length:
+                if length + len(piece) - self.sites > max(self.sites - length, 3):
                     break
                 pieces.append(piece)
                 length, index = length + len(piece), index + 1
-            if length != self.sites:
+            spare_stop = len(rows) == count - 1 and pieces[-1][self.sites - length :].upper() in _STOPS
+            if length != self.sites and not (length == self.sites + 3 and spare_stop):
                 raise _Misfit(self._wrong_length(name, start, length), [name], start, length - self.sites)
             rows.append((name, "".join(pieces)))
         return rows, index
@@ -97,8 +99,8 @@ class _Dialect:
             for row, piece in enumerate(pieces):
                 if len(piece) != width:
                     message = (
-                        f"row {quoted(names[row])} has {counted(len(piece), 'character')} in the block that ends "
-                        f"at line {self.lines[index - 1].number}, where others have {width:,}"
+                        f"row {quoted(names[row])} has {counted(len(piece), 'character')} in the block that "
+                        f"ends at line {self.lines[index - 1].number}, where others have {width:,}"
                     )
                     raise _Misfit(message, names, index - count if length else 0, len(piece) - width)
                 parts[row].append(piece)
@@ -143,8 +145,9 @@ class _Dialect:
             more_rows = False
         if more_sites or more_rows:
             raise InputError(
-                f"line {self.lines[index].number} holds more data than the header's {counted(len(rows), 'row')} "
-                f"of {counted(self.sites, 'character')}. Correct the header, or put a line with // before notes."
+                f"line {self.lines[index].number} holds more data than the header's "
+                f"{counted(len(rows), 'row')} of {counted(self.sites, 'character')}. Correct the header, or "
+                "put a line with // before notes."
             )
 
 
@@ -167,7 +170,8 @@ def read_phylip(text: str) -> Records:
         raise InputError(f"the header on line {first.number} says that there are no data. Correct it.")
     if unknown := set(flags) - set("ISGC"):
         raise InputError(
-            f"the header's option {min(unknown)} is not supported; I, S, G and GC are. Write the rows out in full."
+            f"the header's option {min(unknown)} is not supported; I, S, G and GC are. Write the rows out in "
+            "full."
         )
     notes = []
     if "G" in flags and lines and _GENES.fullmatch(lines[0].text):
@@ -178,6 +182,10 @@ def read_phylip(text: str) -> Records:
         lines = lines[marks:]
 
     dialect, rows, end = _fit_dialect(lines, count, sites, flags)
+    name, last_row = rows[-1]
+    if len(last_row) > sites:  # PAML stops reading there, and one of its own examples relies on that
+        notes.append(f"Ignored a stop codon beyond the header's length in {name}.")
+        rows[-1] = name, last_row[:sites]
     if end < len(lines):
         if HEADER.fullmatch(lines[end].text):
             notes.append(SEVERAL_ALIGNMENTS)
@@ -208,13 +216,12 @@ def _fit_dialect(lines: Sequence[_Line], count: int, sites: int, flags: str) -> 
         fits.setdefault(tuple(row for _, row in rows), (dialect, rows, end))
     if not fits:
         raise InputError(
-            f"{max(misfits, key=lambda misfit: misfit.rank)}. Correct the row or the header, and put two spaces "
-            "after each name."
+            f"{max(misfits, key=lambda misfit: misfit.rank)}. Correct the row or the header, and put two "
+            "spaces after each name."
         )
-    whole = [fit for fit in fits.values() if fit[2] == len(lines)] or list(fits.values())
-    if len(whole) > 1:
+    if len(fits) > 1:
         raise InputError(
-            "the rows can be read in more than one way. Put two spaces after each name, and add I (interleaved) "
-            "or S (sequential) to the header."
+            "the rows can be read in more than one way. Check the header's numbers, put two spaces after "
+            "each name, and add I (interleaved) or S (sequential) to the header."
         )
-    return whole[0]
+    return next(iter(fits.values()))

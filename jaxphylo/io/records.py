@@ -46,8 +46,8 @@ def fill_from_first_row(rows: Rows, mark: str) -> Rows:
     first_name, first = rows[0]
     if mark in first:
         raise InputError(
-            f"the first row, {quoted(first_name)}, has {mark!r} at position {first.index(mark) + 1}, but {mark!r} "
-            "means 'as in the first row'. Write '-' for a gap."
+            f"the first row, {quoted(first_name)}, has {mark!r} at position {first.index(mark) + 1}, but "
+            f"{mark!r} means 'as in the first row'. Write '-' for a gap."
         )
     return [
         (

@@ -14,7 +14,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 def read_text(path: str | os.PathLike[str]) -> tuple[str, str]:
-    """The UTF-8 text of a plain or gzipped file, with "\\n" line ends, and the SHA-256 of the file's bytes."""
+    """The UTF-8 text of a plain or gzipped file, with Unix line ends, and the SHA-256 of its bytes."""
     try:
         with Path(path).expanduser().open("rb") as file:
             content = stored = file.read(MAX_BYTES + 1)

@@ -1,0 +1,31 @@
+import gzip
+
+import pytest
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.io import text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (">a\n>Müller\n".encode("latin-1"), "line 2 is not UTF-8"),
+        (">a\n".encode("utf-16"), "line 1 is not UTF-8"),
+        (gzip.compress(b">a\nATG\n")[:-6], "damaged or cut short"),
+        (b"\x1f\x8b not gzip at all", "damaged or cut short"),
+        (gzip.compress(b"A" * 5000), "limit"),
+        (b"A" * 1001, "limit"),
+    ],
+    ids=["latin-1", "utf-16", "cut", "not gzip", "large when unpacked", "large"],
+)
+def test_unusable_bytes_are_refused(tmp_path, monkeypatch, content, message):
+    monkeypatch.setattr(text, "MAX_BYTES", 1000)
+    (tmp_path / "gene").write_bytes(content)
+    with pytest.raises(InputError, match=f"gene: .*{message}"):
+        text.read_text(tmp_path / "gene")
+
+
+@pytest.mark.parametrize("name", ["absent", ".", "x" * 5000], ids=["absent", "folder", "too long"])
+def test_a_path_that_is_no_file_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match="cannot be read"):
+        text.read_text(tmp_path / name)

@@ -31,10 +31,15 @@ def read_alignment(path: str | os.PathLike[str], *, read_as: str | None = None) 
     with naming(source):
         records = _read_records(text, file_name)
     alignment = Alignment.from_rows(
-        records.rows, _SUFFIXES.sub("", file_name), read_as or records.read_as, source=source, digest=digest
+        records.rows, alignment_name(path), read_as or records.read_as, source=source, digest=digest
     )
     tree = records.tree and replace(records.tree, source=source, digest=digest)
     return replace(alignment, tree=tree, notes=(*records.notes, *alignment.notes))
+
+
+def alignment_name(path: str | os.PathLike[str]) -> str:
+    """The file's name without its suffixes."""
+    return _SUFFIXES.sub("", Path(path).name)
 
 
 def _read_records(text: str, file_name: str) -> Records:

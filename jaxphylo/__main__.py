@@ -1,0 +1,3 @@
+from jaxphylo.cli.main import main
+
+main()

@@ -1,0 +1,150 @@
+"""Borrow dS from other genes of the same species, so that proteins need only supply dN."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.analysis.dataset import prepare
+from jaxphylo.analysis.options import Options
+from jaxphylo.analysis.problem import Borrowed, pose
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.matching import tips_of_rows
+from jaxphylo.core.observations import encode
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import counted, first_few
+from jaxphylo.inference.intervals import Z_95, Interval
+from jaxphylo.inference.tasks import Plan, together
+from jaxphylo.io.convert import as_alignment
+from jaxphylo.models.parameters import SCALE
+from jaxphylo.models.process import Unit, branch_lengths
+
+FEWEST_DONORS = 2
+TREE_SUFFIXES = (".nwk", ".nw", ".newick", ".tre", ".tree", ".trees", ".treefile")
+
+
+@dataclass(frozen=True, eq=False)
+class Donors:
+    """`ds_tree` has the species that some donor has, with dS as lengths. `spread` is the sd of log dS."""
+
+    species_tree: Tree
+    ds_tree: Tree
+    frequencies: Float[np.ndarray, " states"]
+    spread: float
+    count: int
+    digests: dict[str, str]
+    notes: tuple[str, ...]
+
+    def tree_for(self, alignment: Alignment) -> Tree:
+        tips, _ = tips_of_rows(alignment, self.species_tree)
+        if lacking := sorted({self.species_tree.names[tip] for tip in tips} - set(self.ds_tree.tip_names)):
+            raise InputError(
+                f"{alignment.source}: no donor has {first_few(lacking)}, so there is no dS to borrow. "
+                "Add a donor that has every such species, or remove those rows."
+            )
+        return self.ds_tree
+
+    def widen(self, interval: Interval, centre: float) -> Interval:
+        """Add the scatter of genes' own dS to an interval of log ω; without it, under half would cover."""
+        from scipy.special import stdtrit
+
+        scatter = self.spread * np.sqrt(1 + 1 / self.count)
+        below, above = (
+            stdtrit(self.count - 1, 0.975) * np.hypot((end - centre) / Z_95, scatter)
+            for end in (interval.low, interval.high)
+        )
+        se = interval.se and float(np.hypot(interval.se, scatter))
+        return interval._replace(se=se, low=centre - below, high=centre + above)
+
+
+def read_donors(donors: Any, options: Options) -> list[Alignment]:
+    """From a folder or a list of alignments. A folder's trees and hidden files are passed over."""
+    if not options.substitution.has_omega or options.fix_branches:
+        raise InputError(
+            "--donors sets the branch lengths of M0 or M5. Drop --fix-branches or the other model."
+        )
+    if isinstance(donors, str | os.PathLike):
+        try:
+            paths = sorted(Path(donors).iterdir())
+        except OSError as error:
+            raise InputError(
+                f"{donors}: {error.strerror}. --donors takes a folder of codon alignments."
+            ) from None
+        donors = [
+            p for p in paths if p.is_file() and p.name[0] != "." and p.suffix.lower() not in TREE_SUFFIXES
+        ]
+    if not isinstance(donors, Iterable):
+        raise InputError("donors must be a folder or a list of codon alignments.")
+    return [as_alignment(donor) for donor in donors]
+
+
+def fit_donors(alignments: Sequence[Alignment], tree: Tree, options: Options, devices: int) -> Plan[Donors]:
+    # A stop that ends a gene is inside the concatenation; each gene's own stops are checked first.
+    plain = Options(freqs=options.freqs or "f3x4", code=options.code, mask_stops=True)
+    genes, skipped = {}, []
+    for alignment in alignments:
+        rows = _codon_rows_by_species(alignment, tree, options)
+        if len(rows) < 2:
+            skipped.append(alignment.name)
+        else:
+            genes[alignment] = rows
+    _require_enough(len(genes), "codon rows for two or more of the tree's tips")
+
+    joint = pose(prepare(_concatenate(genes.values()), tree, plain, devices), plain)
+    top = yield from joint.optimum(tolerance=1e-3)
+    # A branch on which the donors happen to show no change must not forbid one.
+    ds = np.maximum(branch_lengths(top.point, joint.process, Unit.DS), 0.1 / joint.dataset.counts.sum())
+    ds_tree = replace(joint.dataset.tree.with_lengths(joint.dataset.by_node(ds)), notes=tree.notes)
+
+    def own_log_scale(rows: dict[str, str]) -> Plan[float | None]:
+        problem = pose(
+            prepare(Alignment.from_rows(rows), ds_tree, plain), plain, Borrowed(joint.frequencies, True)
+        )
+        own = yield from problem.optimum(tolerance=1e-3)
+        # A gene with no silent change has no scale.
+        silent = branch_lengths(own.point, problem.process) - branch_lengths(
+            own.point, problem.process, Unit.REPLACEMENTS
+        )
+        return own.point[problem.index(SCALE)] if silent @ problem.dataset.spanning_sites > 0.5 else None
+
+    scales = [
+        scale for scale in (yield from together(map(own_log_scale, genes.values()))) if scale is not None
+    ]
+    _require_enough(len(scales), "synonymous changes")
+    spread = float(np.std(scales, ddof=1))
+    notes = [
+        f"dS is borrowed from {len(genes)} donor genes; the sd of their own log dS, {spread:.2f}, widens ω's interval."
+    ]
+    if skipped:
+        notes.append(
+            f"Passed over {counted(len(skipped), 'donor')} without two codon rows on the tree: {first_few(skipped)}."
+        )
+    digests = {alignment.source: alignment.digest for alignment in genes}
+    return Donors(tree, ds_tree, joint.frequencies, spread, len(scales), digests, tuple(notes))
+
+
+def _require_enough(count: int, what: str) -> None:
+    if count < FEWEST_DONORS:
+        raise InputError(
+            f"--donors needs at least {FEWEST_DONORS} genes with {what}, and found {count}. Ten or more are best."
+        )
+
+
+def _codon_rows_by_species(alignment: Alignment, tree: Tree, options: Options) -> dict[str, str]:
+    data = encode(alignment, options.substitution.space, mask_stops=options.mask_stops)
+    tips, _ = tips_of_rows(alignment, tree, strict=False)
+    usable = (tips >= 0) & data.resolved & data.codes.any(1)
+    return {tree.names[tips[row]]: alignment.rows[row] for row in np.flatnonzero(usable)}
+
+
+def _concatenate(genes: Iterable[dict[str, str]]) -> Alignment:
+    gaps = [(rows, "-" * len(next(iter(rows.values())))) for rows in genes]
+    species = dict.fromkeys(name for rows, _ in gaps for name in rows)
+    return Alignment.from_rows(
+        {name: "".join(rows.get(name, gap) for rows, gap in gaps) for name in species}, "donors"
+    )

@@ -1,0 +1,104 @@
+"""Estimates with their intervals, at the top of a problem's likelihood."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxphylo.analysis.problem import Problem
+from jaxphylo.analysis.result import Estimate
+from jaxphylo.inference.intervals import Interval, profile_interval, score_errors
+from jaxphylo.inference.tasks import Plan, Summit, together
+from jaxphylo.models.parameters import OMEGA, Parameter
+
+# From proteins, ω's profile is flat below 0.001 and above 100, and can have two peaks between.
+OMEGA_GRID = (OMEGA.low, 0.002, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 15.0, OMEGA.high)
+# A grid point is only a rough guess at the profile, so a local peak this far down is still climbed.
+PEAK_MARGIN = 8.0
+# A gain below this is rounding, not a better optimum.
+REAL_GAIN = 1e-3
+
+
+class Optimum(NamedTuple):
+    """The highest summit, the lesser ones, and the evaluations that the search for them took."""
+
+    top: Summit
+    peaks: tuple[Summit, ...]
+    evaluations: int
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Intervals of the free parameters' logarithms. `optimum` is updated if they led to a better one."""
+
+    optimum: Optimum
+    intervals: dict[Parameter, Interval]
+    notes: tuple[str, ...] = ()
+
+
+def search(problem: Problem, scan_omega: bool) -> Plan[Optimum]:
+    random = np.random.default_rng(problem.options.seed) if problem.options.restarts else None
+    starts = [None, *(problem.random_start(random) for _ in range(problem.options.restarts) if random)]
+    peaks = yield from together(map(problem.optimum, starts))
+    spent = 0
+    if scan_omega:
+        others, spent = yield from _other_omega_peaks(problem, max(peaks, key=lambda summit: summit.value))
+        peaks += others
+    top = max(peaks, key=lambda summit: summit.value)
+    return Optimum(top, tuple(peaks), int(spent + sum(summit.evaluations for summit in peaks)))
+
+
+def _other_omega_peaks(problem: Problem, top: Summit) -> Plan[tuple[list[Summit], int]]:
+    index = problem.index(OMEGA)
+    points = np.tile(top.point, (len(OMEGA_GRID), 1))
+    points[:, index] = np.log(OMEGA_GRID)
+    grid = yield [problem.climb.holding(index, point, tolerance=0.1, budget=2) for point in points]
+    ordered = sorted([top, *grid], key=lambda summit: summit.point[index])
+    heights = [-np.inf, *(s.value + s.gain if np.isfinite(s.value) else -np.inf for s in ordered), -np.inf]
+    starts = [
+        summit.point
+        for summit, left, height, right in zip(ordered, heights, heights[1:], heights[2:], strict=False)
+        if height > max(left, right, top.value - PEAK_MARGIN)
+        and abs(summit.point[index] - top.point[index]) > 0.5
+    ]
+    return (yield from together(map(problem.optimum, starts))), sum(summit.evaluations for summit in grid)
+
+
+def find_errors(problem: Problem, optimum: Optimum, parameters: list[Parameter]) -> Plan[Errors]:
+    for _ in range(4):
+        top, peaks, spent = optimum
+        found = yield from together(
+            profile_interval(problem.climb, top, problem.index(p), peaks) for p in parameters
+        )
+        highest = max((interval.highest for interval in found), key=lambda summit: summit.value, default=top)
+        if highest.value < top.value + REAL_GAIN:
+            break
+        better = yield from problem.optimum(highest.point)
+        optimum = Optimum(better, (*peaks, better), spent + int(better.evaluations))
+    else:
+        optimum = optimum._replace(top=optimum.top._replace(converged=False))
+    intervals = dict(zip(parameters, found, strict=True))
+    if problem.options.se != "scores" or not parameters:
+        return Errors(optimum, intervals)
+    errors = yield from score_errors(problem.climb, optimum.top, np.ravel(problem.dataset.shards.counts))
+    if errors is None:
+        note = "There are too few site patterns for --se scores: it needs more of them than free parameters."
+        return Errors(optimum, {p: interval._replace(se=None) for p, interval in intervals.items()}, (note,))
+    return Errors(
+        optimum,
+        {
+            p: i if i.se is None else i._replace(se=float(errors[problem.index(p)]))
+            for p, i in intervals.items()
+        },
+    )
+
+
+def estimate(problem: Problem, top: Summit, parameter: Parameter, interval: Interval | None) -> Estimate:
+    """Back from the logarithm."""
+    if not problem.is_free(parameter):
+        return Estimate(float(problem.options.fixed[parameter.name]), fixed=True)
+    value = float(f"{np.exp(top.point[problem.index(parameter)]):.12g}")
+    if interval is None:
+        return Estimate(value)
+    low, high = (float(np.exp(min(end, 700))) for end in (interval.low, interval.high))
+    return Estimate(value, interval.se and value * interval.se, low, high if interval.high < 700 else np.inf)

@@ -1,0 +1,125 @@
+"""One gene's fit from start to finish: the optimum, the checks, the intervals and the verdict."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxphylo.analysis.dataset import Dataset, prepare
+from jaxphylo.analysis.donors import Donors
+from jaxphylo.analysis.estimates import Errors, estimate, find_errors, search
+from jaxphylo.analysis.model_check import check_m0
+from jaxphylo.analysis.options import Options
+from jaxphylo.analysis.problem import Borrowed, Problem, pose
+from jaxphylo.analysis.provenance import provenance
+from jaxphylo.analysis.result import FitResult, Status
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.tree import Tree
+from jaxphylo.inference.tasks import Plan, Summit
+from jaxphylo.models.parameters import ALPHA, LONGEST_BRANCH, OMEGA
+from jaxphylo.models.process import Unit, branch_lengths
+
+REMEDY = "Add codon rows for three or more species, or give --donors a folder of other genes' codons."
+
+
+def fit_gene(
+    alignment: Alignment, tree: Tree, options: Options, donors: Donors | None, devices: int
+) -> Plan[FitResult]:
+    dataset = prepare(alignment, donors.tree_for(alignment) if donors else tree, options, devices)
+    problem = pose(dataset, options, donors and Borrowed(donors.frequencies))
+    has_omega = options.substitution.has_omega and problem.is_free(OMEGA)
+    codons_alone = (yield from _fit_codon_rows(dataset, options)) if has_omega else None
+    unaided = has_omega and not donors
+    from_proteins = unaided and (
+        codons_alone.status == "undetermined" if codons_alone else not dataset.between_resolved_rows.any()
+    )
+    optimum = yield from search(problem, scan_omega=from_proteins)
+
+    free = [parameter for parameter in options.parameters if problem.is_free(parameter)]
+    notes = [*dataset.notes, *(donors.notes if donors else ())]
+    undetermined, why = [], ""
+    if free and not dataset.changes.any() and not (donors or options.fix_branches):
+        undetermined, why = (
+            free,
+            "The rows do not differ, so they say nothing about the model. Add more distant rows.",
+        )
+    elif from_proteins and options.se == "none":
+        notes.append("With --se none the model is not checked, and ω from real proteins can be far out.")
+    elif from_proteins and (failure := (yield from check_m0(problem, optimum.top))):
+        undetermined, why = (
+            [OMEGA],
+            f"These proteins do not determine ω: {failure}, which misleads the estimate. {REMEDY}",
+        )
+
+    errors = Errors(optimum, {})
+    if options.se != "none":
+        # codeml's standard error is still given on request where we would not trust it.
+        wanted = [p for p in free if p not in undetermined or options.se == "scores"]
+        errors = yield from find_errors(problem, optimum, wanted)
+    top, intervals = errors.optimum.top, dict(errors.intervals)
+    if donors and OMEGA in intervals:
+        intervals[OMEGA] = donors.widen(intervals[OMEGA], top.point[problem.index(OMEGA)])
+    estimates = {p.name: estimate(problem, top, p, intervals.get(p)) for p in options.parameters}
+    for parameter in undetermined:
+        estimates[parameter.name] = replace(estimates[parameter.name], low=0.0, high=np.inf)
+    if not why and free and (headline := free[0]) != ALPHA and estimates[headline.name].undetermined:
+        why = f"These data do not determine {headline.name}: no value fits much worse than the best. "
+        why += REMEDY if from_proteins else "Add sites or rows."
+    status, message = ("undetermined", why) if why and top.converged else _verdict(problem, top)
+
+    digests = {alignment.source: alignment.digest} | ({tree.source: tree.digest} if tree.digest else {})
+    return FitResult(
+        name=alignment.name,
+        status=status,
+        message=message,
+        model=options.name,
+        data=dataset.alignment.describe(),
+        freqs=problem.scheme,
+        lnL=float(top.value),
+        parameters=estimates,
+        tree=_tree_in(Unit.SUBSTITUTIONS, problem, top),
+        dn_tree=_tree_in(Unit.DN, problem, top) if options.substitution.has_omega else None,
+        ds_tree=_tree_in(Unit.DS, problem, top) if options.substitution.has_omega else None,
+        codon_rows_omega=codons_alone and codons_alone.parameters[OMEGA.name],
+        evaluations=errors.optimum.evaluations,
+        notes=(*notes, *errors.notes, *_saturation(problem, top)),
+        provenance=provenance(options, digests | (donors.digests if donors else {})),
+    )
+
+
+def _fit_codon_rows(dataset: Dataset, options: Options) -> Plan[FitResult | None]:
+    """In a mixed alignment, the fit of the codon rows alone, if there are two."""
+    data = dataset.observations
+    rows = np.flatnonzero(data.resolved & data.codes.any(1))
+    if data.resolved.all() or len(rows) < 2:
+        return None
+    options = replace(options, se="none" if options.se == "none" else "hessian")
+    return (yield from fit_gene(dataset.alignment.select(rows), dataset.tree, options, None, 1))
+
+
+def _tree_in(unit: Unit, problem: Problem, top: Summit) -> Tree:
+    lengths = problem.dataset.by_node(branch_lengths(top.point, problem.process, unit))
+    return problem.dataset.tree.with_lengths(lengths)
+
+
+def _verdict(problem: Problem, top: Summit) -> tuple[Status, str]:
+    if not top.converged:
+        return "not_converged", "The optimiser stopped short of the optimum. Try --restarts 10."
+    bounded = problem.climb.at_bounds(top.point)
+    for parameter in filter(problem.is_free, problem.parameters):
+        if bounded[index := problem.index(parameter)]:
+            side = "upper" if top.point[index] > 0 else "lower"
+            return (
+                "boundary",
+                f"{parameter.name} ran to its {side} bound, so only its interval is informative.",
+            )
+    return "converged", ""
+
+
+def _saturation(problem: Problem, top: Summit) -> list[str]:
+    first = len(problem.parameters)
+    bounded = problem.climb.at_bounds(top.point) & (problem.climb.ascent.steps > 0)
+    if count := int(bounded[first:].sum()):
+        return [
+            f"Branches at the limit of {LONGEST_BRANCH:g}: {count}. They are saturated, and so is the tree's length."
+        ]
+    return []

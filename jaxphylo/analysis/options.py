@@ -1,0 +1,115 @@
+"""The options of a fit, checked before any work starts."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.io.model_files import EMPIRICAL_MODELS, read_empirical_model, read_model
+from jaxphylo.models.codon import m0, m6
+from jaxphylo.models.frequencies import CODON_SCHEMES, OTHER_SCHEMES
+from jaxphylo.models.parameters import ALPHA, MOST_GAMMA_CLASSES, Parameter
+from jaxphylo.models.substitution import Model
+
+CODON_MODELS = {"M0": m0, "M5": m0, "M6": m6}
+STANDARD_ERRORS = ("hessian", "scores", "none")
+MOST_RESTARTS = 1000
+_FIXED_RANGE = (1e-8, 1e8)
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `jaxphylo.fit`. `substitution` is the model that `model` names."""
+
+    model: str | os.PathLike[str] = "M0"
+    freqs: str | None = None
+    code: int = 1
+    gamma: int | None = None
+    fix: Mapping[str, float] | None = None
+    fix_branches: bool = False
+    se: str = "hessian"
+    mask_stops: bool = False
+    read_as: str | None = None
+    restarts: int = 0
+    seed: int = 0
+    substitution: Model = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "substitution", _find_model(self.model, self.code))
+        for option in ("freqs", "se"):
+            if isinstance(value := getattr(self, option), str):
+                object.__setattr__(self, option, value.lower())
+        _check_choice("se", self.se, STANDARD_ERRORS)
+        if self.freqs is not None:
+            schemes = CODON_SCHEMES if self.substitution.base_space.kind == "codon" else OTHER_SCHEMES
+            _check_choice(
+                "freqs", "f61" if self.freqs == "observed" and "f61" in schemes else self.freqs, schemes
+            )
+        _check_count("gamma", self.gamma or 0, MOST_GAMMA_CLASSES)
+        _check_count("restarts", self.restarts, MOST_RESTARTS)
+        _check_count("seed", self.seed, 2**63 - 1)
+        names = [parameter.name for parameter in self.parameters]
+        for name, value in self.fixed.items():
+            if name not in names:
+                remedy = "Add --gamma K." if name == ALPHA.name else f"It has: {', '.join(names) or 'none'}."
+                raise InputError(f"--fix {name}: model {self.name} has no such parameter. {remedy}")
+            low, high = (ALPHA.low, ALPHA.high) if name == ALPHA.name else _FIXED_RANGE
+            if not isinstance(value, Real) or not low <= float(value) <= high:
+                raise InputError(f"--fix {name}={value}: give a number from {low:g} to {high:g}.")
+
+    @property
+    def translates(self) -> bool:
+        """M5 is M0 on translated rows."""
+        return str(self.model).upper() == "M5"
+
+    @property
+    def classes(self) -> int:
+        return self.gamma or 1
+
+    @property
+    def name(self) -> str:
+        name = "M5" if self.translates else self.substitution.name
+        return f"{name}+G{self.classes}" if self.classes > 1 else name
+
+    @property
+    def fixed(self) -> Mapping[str, float]:
+        return self.fix or {}
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return (*self.substitution.parameters, *([ALPHA] if self.classes > 1 else []))
+
+    def record(self) -> dict[str, Any]:
+        """The options as plain values, for a result's provenance."""
+        values = {option.name: getattr(self, option.name) for option in fields(self) if option.init}
+        values |= {
+            name: int(value)
+            for name, value in values.items()
+            if type(value) is not bool and isinstance(value, Integral)
+        }
+        return values | {"model": os.fspath(self.model), "fix": {k: float(v) for k, v in self.fixed.items()}}
+
+
+def _find_model(model: str | os.PathLike[str], code: int) -> Model:
+    name = str(model).upper()
+    if name in CODON_MODELS:
+        return CODON_MODELS[name](code)
+    if name in EMPIRICAL_MODELS:
+        return read_empirical_model(name)
+    if not os.path.exists(model):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        known = ", ".join((*CODON_MODELS, *EMPIRICAL_MODELS))
+        raise InputError(f"--model {model}: no such model or file. Choose {known}, or a .toml or .dat file.")
+    return read_model(Path(model), code)
+
+
+def _check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"--{option} {value}: not a choice here. Choose {', '.join(choices)}.")
+
+
+def _check_count(option: str, value: object, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 0 <= int(value) <= most:
+        raise InputError(f"--{option} {value}: give a whole number from 0 to {most}.")

@@ -1,0 +1,192 @@
+"""A model on a dataset, as a surface to climb: where to start, what is free, and how to reach the top."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.analysis.dataset import Dataset
+from jaxphylo.analysis.options import Options
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.observations import encode
+from jaxphylo.core.wording import naming
+from jaxphylo.inference.tasks import Ascent, Climb, Plan, Summit, Surface, Vector
+from jaxphylo.kernels.schedule import pad_to
+from jaxphylo.models.frequencies import count_frequencies
+from jaxphylo.models.gamma import gamma_series
+from jaxphylo.models.parameters import ALPHA, LONGEST_BRANCH, OMEGA, SCALE, Parameter
+from jaxphylo.models.process import Process, Unit, log_likelihood
+from jaxphylo.models.substitution import RateTerms
+
+MOST_BYTES = 16 << 30
+# Proteins hold about this share of the codons' information on ω (Weber et al. 2021).
+PROTEIN_SHARE_OF_INFORMATION = 0.015
+
+
+class Borrowed(NamedTuple):
+    """Frequencies from other genes. With them, the tree's lengths are dS and are held, up to a `scale`."""
+
+    frequencies: Float[np.ndarray, " states"]
+    free_scale: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`parameters` name the first coordinates of a point; the branches follow."""
+
+    dataset: Dataset
+    options: Options
+    scheme: str
+    frequencies: Float[np.ndarray, " base_states"]
+    parameters: tuple[Parameter, ...]
+    process: Process
+    climb: Climb
+
+    def index(self, parameter: Parameter) -> int:
+        return self.parameters.index(parameter)
+
+    def is_free(self, parameter: Parameter) -> bool:
+        return parameter in self.parameters and bool(self.climb.ascent.steps[self.index(parameter)])
+
+    def optimum(self, start: Vector | None = None, tolerance: float = 1e-5) -> Plan[Summit]:
+        """Climb until no branch is left at zero that would rather be longer."""
+        climb = self.climb.changed(
+            start=self.climb.ascent.start if start is None else start, tolerance=tolerance
+        )
+        (top,) = yield [climb]
+        if not np.isfinite(top.value):
+            raise InputError(self._why_impossible())
+        for _ in range(5):
+            if (start := self._unstuck(top)) is None:
+                break
+            (again,) = yield [climb.changed(start=start)]
+            gained, spent = again.value - top.value, top.evaluations + again.evaluations
+            top = (again if gained > 0 else top)._replace(evaluations=spent)
+            if gained < 1e-3:
+                break
+        return top
+
+    def _unstuck(self, top: Summit) -> Vector | None:
+        """A better start, if one is in sight. The square root has no slope at zero, whatever lnL's is."""
+        first = len(self.parameters)
+        roots, steps = top.point[first:], self.climb.ascent.steps[first:]
+        rising = top.gradient[first:] * steps**2 * np.sign(roots) > 1e-2 * np.abs(roots)
+        stuck = rising & (np.abs(roots) < 0.3 * steps)
+        if top.converged and not stuck.any():
+            return None
+        return np.concatenate([top.point[:first], np.where(stuck, steps, roots)])
+
+    def random_start(self, random: np.random.Generator) -> Vector:
+        """Parameters, and branch lengths, each up to about twentyfold from the usual start."""
+        start, steps, low, high, *_ = self.climb.ascent
+        first, shifts = len(self.parameters), random.uniform(-3, 3, len(start))
+        moved = np.concatenate([start[:first] + shifts[:first], start[first:] * np.exp(shifts[first:] / 2)])
+        return np.where(steps > 0, np.clip(moved, low, high), start)
+
+    def _why_impossible(self) -> str:
+        causes = ["The model allows no path between some observed states; check its zero rates."]
+        if not self.frequencies.all():
+            causes.insert(0, "An observed state has frequency zero; choose other --freqs.")
+        if self.options.fix_branches and (self.dataset.tree.lengths == 0).any():
+            causes.insert(
+                0, "Rows differ across a branch of length zero; lengthen it or drop --fix-branches."
+            )
+        return f"{self.dataset.alignment.source}: these data are impossible under the model. {causes[0]}"
+
+
+def pose(dataset: Dataset, options: Options, borrowed: Borrowed | None = None) -> Problem:
+    model = options.substitution
+    scheme, frequencies = ("donors'", borrowed.frequencies) if borrowed else _frequencies(dataset, options)
+    parameters = (*model.parameters, ALPHA, SCALE)
+    free = {parameter for parameter in options.parameters if parameter.name not in options.fixed}
+    free |= {SCALE} if borrowed and borrowed.free_scale else set()
+
+    units = np.full(dataset.branches, Unit.DS if borrowed else Unit.SUBSTITUTIONS, np.int32)
+    if borrowed or options.fix_branches:
+        roots, root_steps = np.sqrt(_given_lengths(dataset)), np.zeros(dataset.branches)
+    else:
+        roots, root_steps = _starting_roots(dataset)
+        if model.has_omega:
+            units[~dataset.between_resolved_rows] = Unit.REPLACEMENTS
+
+    changes = dataset.changes + 1e-3
+    information = {parameter: parameter.information * changes.sum() for parameter in parameters}
+    if OMEGA in information:
+        information[OMEGA] = (
+            OMEGA.information
+            * changes
+            @ np.where(units == Unit.REPLACEMENTS, PROTEIN_SHARE_OF_INFORMATION, 1)
+        )
+    longest = np.full(dataset.branches, np.sqrt(LONGEST_BRANCH))
+    ascent = Ascent(
+        start=np.concatenate([np.log([options.fixed.get(p.name, p.start) for p in parameters]), roots]),
+        steps=np.concatenate([[(p in free) / np.sqrt(information[p] + 0.1) for p in parameters], root_steps]),
+        low=np.concatenate([np.log([p.low for p in parameters]), -longest]),
+        high=np.concatenate([np.log([p.high for p in parameters]), longest]),
+    )
+    process = Process(_padded(model.terms(frequencies), dataset.states), gamma_series(options.classes), units)
+    shards = dataset.shards
+    surface = Surface(
+        log_likelihood, process, shards, np.shape(shards.counts)[1], _working_bytes(dataset, options)
+    )
+    return Problem(dataset, options, scheme, frequencies, parameters, process, Climb(surface, ascent))
+
+
+def _frequencies(dataset: Dataset, options: Options) -> tuple[str, Float[np.ndarray, " base_states"]]:
+    model, scheme = options.substitution, options.freqs
+    if scheme is None and model.frequencies is not None:
+        return "the model's", model.frequencies
+    data = dataset.observations
+    if model.space != model.base_space:
+        data = encode(dataset.alignment, model.base_space, mask_stops=options.mask_stops)
+    if model.base_space.kind != "codon":
+        scheme = scheme or "observed"
+    elif scheme is None:
+        scheme = "f3x4" if data.codes[data.resolved].any() else "equal"
+    elif scheme == "observed":
+        scheme = "f61" if data.resolved.any() else "amino"
+    with naming(dataset.alignment.source):
+        return scheme, count_frequencies(scheme, model.base_space, data)
+
+
+def _given_lengths(dataset: Dataset) -> Float[np.ndarray, " branches"]:
+    tree = dataset.tree
+    if not ((tree.lengths[:-1] >= 0) & (tree.lengths[:-1] <= 1e6)).all():
+        raise InputError(
+            f"{tree.source}: --fix-branches needs a length from 0 to 1e6 on every branch. Give them, or drop the option."
+        )
+    return dataset.by_branch(tree.lengths)
+
+
+def _starting_roots(
+    dataset: Dataset,
+) -> tuple[Float[np.ndarray, " branches"], Float[np.ndarray, " branches"]]:
+    """The square roots of lengths by parsimony, never zero where free, and their expected errors."""
+    sites, informed = np.maximum(dataset.spanning_sites, 1), dataset.spanning_sites > 0
+    lengths = -np.log1p(-np.minimum(np.maximum(dataset.changes, 0.25) / sites, 0.8))
+    return informed * np.sqrt(lengths), informed * np.sqrt((1 + 3 * lengths) / (3 * sites))
+
+
+def _padded(terms: RateTerms, states: int) -> RateTerms:
+    rates, frequencies = np.asarray(terms.rates), np.asarray(terms.frequencies)
+    return terms._replace(
+        rates=pad_to(rates, (len(rates), states, states)), frequencies=pad_to(frequencies, (states,))
+    )
+
+
+def _working_bytes(dataset: Dataset, options: Options) -> int:
+    """Two pools of messages and a few copies of the transition matrices, for each class and shard."""
+    schedule = dataset.shards.schedule
+    vectors = (
+        np.size(schedule.factors)
+        + np.size(schedule.root)
+        + 5 * len(np.asarray(schedule.steps)) * dataset.branches * dataset.states
+    )
+    size = 8 * options.classes * dataset.states * vectors
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{dataset.alignment.source}: this fit needs {size / 2**30:.0f} GB, over the limit of {MOST_BYTES >> 30}. "
+            "Use fewer rows, sites or gamma classes."
+        )
+    return size

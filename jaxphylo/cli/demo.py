@@ -1,0 +1,21 @@
+"""`jaxphylo demo`."""
+
+import jaxphylo as jp
+
+
+def demo() -> None:
+    """Run each capability on bundled real genes."""
+    codons, tree = jp.example("globin")
+    analyses = {
+        "ω and κ from codons": (codons, "M0"),
+        "The same genes, with two species known only as proteins": (
+            codons.translate(rows=["rabbit", "rat"]),
+            "M0",
+        ),
+        "From proteins alone, the model is checked before ω is believed": (codons.translate(), "M0"),
+        "An empirical protein model": (codons.translate(), "LG"),
+    }
+    for title, (alignment, model) in analyses.items():
+        print(f"== {title}", flush=True)
+        print(jp.fit(alignment, tree, model), end="\n\n")
+    print("Next: jaxphylo fit YOUR_ALIGNMENT --tree YOUR_TREE")

@@ -1,0 +1,54 @@
+"""What every command does with its results: progress, and the folder named by --out."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from jaxphylo.core.errors import InputError
+
+Item = TypeVar("Item")
+
+
+def with_progress(items: Iterable[Item], total: int, description: str) -> Iterable[Item]:
+    """A bar on a terminal; elsewhere, such as in a cluster's log, a line for each tenth of a long batch."""
+    if not sys.stderr.isatty():
+        for done, item in enumerate(items, start=1):
+            if total >= 50 and done * 10 // total > (done - 1) * 10 // total:
+                print(f"{description}: {done} of {total}", file=sys.stderr)
+            yield item
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = (*Progress.get_default_columns()[: 3 if total > 1 else 2], TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(description, total=total if total > 1 else None)
+        for item in items:
+            # Step aside while the caller prints.
+            progress.stop()
+            yield item
+            progress.advance(task)
+            progress.start()
+
+
+def claim_folder(folder: Path, names: Iterable[str], force: bool) -> None:
+    """Make the folder, and refuse before any work is done if the files cannot all be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Give --out a folder that can be made.") from None
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{folder}: no permission to write there. Choose another --out.")
+    if not force and (taken := next((name for name in names if os.path.lexists(folder / name)), None)):
+        raise InputError(
+            f"{folder / taken} already exists. Choose another --out, or add --force to overwrite."
+        )
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    try:
+        path.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Choose another --out.") from None

@@ -1,0 +1,98 @@
+"""Compiled programs, kept in memory and in a per-user cache on disk.
+
+JAX's own cache is looked up by the lowered program, so every start still pays half a second of tracing.
+This one is looked up by our source, the shapes and the machine, and leaves JAX's settings to the user.
+"""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import platform
+from collections.abc import Callable, Hashable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+
+from jaxphylo.kernels import runtime
+
+MOST_CACHED_PROGRAMS = 256
+_TRACED_LAYERS = ("kernels", "models", "inference")
+
+_programs: dict[Hashable, Callable[[Any], Any]] = {}
+
+
+def signature(arguments: Any) -> tuple[tuple[tuple[int, ...], str], ...]:
+    return tuple((leaf.shape, leaf.dtype.str) for leaf in jax.tree.leaves(arguments))
+
+
+def compiled(
+    build: Callable[..., Callable], settings: tuple, arguments: Any, devices: int = 1
+) -> Callable[[Any], Any]:
+    """build(*settings), compiled for arguments of these shapes, from NumPy arrays to NumPy arrays."""
+    key = (build, settings, signature(arguments))
+    if key not in _programs:
+        names = [
+            f"{part.__module__}.{part.__qualname__}" if callable(part) else part
+            for part in (build, *settings)
+        ]
+        digest = hashlib.sha256(repr((_environment(), names, key[2])).encode()).hexdigest()
+        path = cache_folder() / f"{digest[:40]}.program"
+        # Only our own source is in the digest, so a caller's function must not be stored.
+        ours = all(part.__module__.startswith("jaxphylo.") for part in settings if callable(part))
+        if (program := _load(path, devices) if ours else None) is None:
+            program = jax.jit(build(*settings)).lower(arguments).compile(runtime.compiler_options())
+            if ours:
+                _store(path, program)
+        _programs[key] = lambda arguments: jax.device_get(program(arguments))
+    return _programs[key]
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("JAXPHYLO_CACHE_DIR") or user_cache_path("jaxphylo"))
+
+
+@cache
+def _environment() -> list[object]:
+    """All else that decides the machine code. A cluster's nodes share a home folder but not a processor."""
+    package, optax = Path(__file__).parents[1], find_spec("optax")
+    sources = sorted(path for layer in _TRACED_LAYERS for path in (package / layer).glob("*.py"))
+    processor = platform.node()
+    with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
+        processor = next(line for line in lines if line.startswith(("flags", "Features")))
+    return [
+        [path.read_bytes() for path in sources],
+        Path(optax.origin).read_bytes() if optax and optax.origin else None,  # holds its version
+        (jax.__version__, jax.lib.__version__, platform.python_version(), os.environ.get("XLA_FLAGS")),
+        (processor, runtime.device_name(), runtime.core_count(), jax.devices()[0].client.platform_version),
+    ]
+
+
+def _load(path: Path, devices: int) -> Any:
+    try:
+        program = deserialize_and_load(
+            *pickle.loads(path.read_bytes()), execution_devices=jax.local_devices()[:devices]
+        )
+    except Exception:  # Absent, cut short or unreadable: in every case, compile again.
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()
+    return program
+
+
+def _store(path: Path, program: Any) -> None:
+    # A full disk or a read-only home costs only time.
+    with contextlib.suppress(OSError, ValueError, NotImplementedError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.urandom(6).hex()}.program")
+        partial.write_bytes(pickle.dumps(serialize(program)))
+        partial.replace(path)
+        by_last_use = sorted(path.parent.glob("*.program"), key=lambda each: each.stat().st_mtime)
+        for stale in by_last_use[:-MOST_CACHED_PROGRAMS]:
+            stale.unlink()

@@ -1,0 +1,98 @@
+"""What an analysis asks of the optimiser.
+
+An analysis is a *plan*: a generator that yields a list of climbs, is sent their summits, and in the end
+returns its result. So it reads as plain sequential code, while the climbs of many plans run in batches.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+
+Vector: TypeAlias = Float[np.ndarray, " coordinates"]
+Result = TypeVar("Result")
+
+
+class Ascent(NamedTuple):
+    """`steps` guesses each coordinate's standard error, and is 0 where the coordinate is fixed.
+
+    The climb ends when it expects to gain less than `tolerance`, or has spent `budget` evaluations.
+    """
+
+    start: Any
+    steps: Any
+    low: Any
+    high: Any
+    tolerance: Any = 1e-5
+    budget: Any = 1000
+
+
+class Summit(NamedTuple):
+    """The best point reached. `terms` are the value's summands, and `gain` what is still expected."""
+
+    point: Any
+    value: Any
+    gradient: Any
+    terms: Any
+    gain: Any
+    evaluations: Any
+    converged: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The sum over shards of function(point, shared, shard), which returns a value and its terms.
+
+    Every array in `shards` has a leading axis with one entry for each device that is to share the work.
+    """
+
+    function: Callable[[Any, Any, Any], tuple[Any, Any]]
+    shared: Any
+    shards: Any
+    terms: int
+    working_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Climb:
+    surface: Surface
+    ascent: Ascent
+
+    def changed(self, **fields: Any) -> "Climb":
+        return replace(self, ascent=self.ascent._replace(**fields))
+
+    def probe(self, point: Vector) -> "Climb":
+        """One evaluation at a point."""
+        return self.changed(start=point, budget=1)
+
+    def holding(self, index: int, point: Vector, **fields: Any) -> "Climb":
+        """The climb from a point with one more coordinate fixed."""
+        steps = self.ascent.steps.copy()
+        steps[index] = 0
+        return self.changed(start=point, steps=steps, **fields)
+
+    def at_bounds(self, point: Vector) -> np.ndarray:
+        return (point <= self.ascent.low) | (point >= self.ascent.high)
+
+
+Plan: TypeAlias = Generator[list[Climb], list[Summit], Result]
+
+
+def together(plans: Iterable[Plan[Any]]) -> Plan[list[Any]]:
+    """Run plans in step, pooling their climbs."""
+    running = dict(enumerate(plans))
+    results: list[Any] = [None] * len(running)
+    answers: dict[int, Any] = dict.fromkeys(running)
+    while True:
+        asked = {}
+        for index, answer in answers.items():
+            try:
+                asked[index] = running[index].send(answer)
+            except StopIteration as end:
+                results[index] = end.value
+        if not asked:
+            return results
+        summits = iter((yield [climb for climbs in asked.values() for climb in climbs]))
+        answers = {index: [next(summits) for _ in climbs] for index, climbs in asked.items()}

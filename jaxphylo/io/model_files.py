@@ -1,0 +1,159 @@
+"""A user's own model or state space, from PAML's .dat layout or from TOML."""
+
+import itertools
+import math
+import os
+from dataclasses import replace
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.states import StateSpace, codon_space, custom_space, protein_space, rotamer_space
+from jaxphylo.core.wording import naming
+from jaxphylo.io.text import read_text
+from jaxphylo.models.parameters import ALPHA, SCALE, Parameter
+from jaxphylo.models.substitution import Model, reversible_model
+
+EMPIRICAL_MODELS = ("JTT", "WAG", "LG")
+FORMAT = 1
+MOST_STATES = 256
+MOST_PARAMETERS = 32
+_KEYS = ("format", "name", "states", "ambiguity", "exchangeabilities", "frequencies", "parameters")
+
+
+def read_empirical_model(name: str) -> Model:
+    with as_file(files("jaxphylo") / "data" / f"{name}.dat") as path:
+        return read_model(path)
+
+
+def read_model(path: str | os.PathLike[str], code: int = 1) -> Model:
+    """A .dat file starts with a number, and TOML does not. `code` is for models of codons."""
+    text, digest = read_text(path)
+    numbers = list(map(float, itertools.takewhile(_is_number, text.split())))
+    with naming(os.fspath(path)):
+        name = Path(path).stem
+        return replace(
+            _from_dat(numbers, name, code) if numbers else _from_toml(text, name, code), digest=digest
+        )
+
+
+def _is_number(word: str) -> bool:
+    try:
+        return math.isfinite(float(word))
+    except ValueError:
+        return False
+
+
+def _from_dat(numbers: list[float], name: str, code: int) -> Model:
+    sizes = {}
+    for space in (protein_space(), rotamer_space(), codon_space(code)):
+        count = len(space.states)
+        sizes[count] = count * (count + 1) // 2
+        if len(numbers) == sizes[count]:
+            rates, frequencies = _symmetric(numbers[:-count], count), _frequencies(numbers[-count:], count)
+            return reversible_model(name, space, rates, frequencies=frequencies)
+    expected = ", ".join(f"{size} for {count} states" for count, size in sizes.items())
+    raise InputError(
+        f"the file starts with {len(numbers)} numbers, but a lower triangle of exchangeabilities and then the "
+        f"frequencies make {expected}. Complete it, or write a TOML model."
+    )
+
+
+def _from_toml(text: str, name: str, code: int) -> Model:
+    import tomllib
+
+    try:
+        table = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"neither a PAML .dat file nor valid TOML: {error}.") from None
+    if table.get("format", FORMAT) != FORMAT:
+        raise InputError(f"model format {table['format']} is not {FORMAT}. Upgrade jaxphylo.")
+    _check_keys(table, _KEYS, "a model")
+    space = _space(table.get("states"), table.get("ambiguity", {}), code)
+    count = len(space.states)
+    rates = 1 - np.eye(count)
+    if (rows := table.get("exchangeabilities")) is not None:
+        if not _is_list_of(rows, list) or list(map(len, rows)) != list(range(1, count)):
+            raise InputError(
+                f"exchangeabilities must be the lower triangle: rows of 1 to {count - 1} numbers."
+            )
+        rates = _symmetric([value for row in rows for value in row], count)
+    parameters = table.get("parameters", {})
+    if not isinstance(parameters, dict) or len(parameters) > MOST_PARAMETERS:
+        raise InputError(f"give at most {MOST_PARAMETERS} parameters, each as a table [parameters.NAME].")
+    multipliers = dict(_multiplier(key, entry, space) for key, entry in parameters.items())
+    frequencies = _frequencies(table["frequencies"], count) if "frequencies" in table else None
+    return reversible_model(str(table.get("name", name)), space, rates, multipliers, frequencies)
+
+
+def _check_keys(table: dict[str, Any], known: tuple[str, ...], owner: str) -> None:
+    if unknown := sorted(set(table) - set(known)):
+        raise InputError(f"unknown key {unknown[0]!r}. The keys of {owner} are {', '.join(known)}.")
+
+
+def _is_list_of(value: Any, kind: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+def _space(states: Any, ambiguity: Any, code: int) -> StateSpace:
+    known = {"protein": protein_space(), "codons": codon_space(code), "rotamers": rotamer_space()}
+    if isinstance(states, str) and states in known and not ambiguity:
+        return known[states]
+    if not _is_list_of(states, str) or not 2 <= len(states) <= MOST_STATES:
+        raise InputError(
+            f"states must be a list of 2 to {MOST_STATES} quoted symbols or, with no [ambiguity], one of: "
+            f"{', '.join(known)}."
+        )
+    if not isinstance(ambiguity, dict) or not all(
+        _is_list_of(members, str) for members in ambiguity.values()
+    ):
+        raise InputError('each entry of [ambiguity] must be a list of states, as in R = ["A", "G"].')
+    return custom_space(states, ambiguity)
+
+
+def _multiplier(name: str, entry: Any, space: StateSpace) -> tuple[Parameter, np.ndarray]:
+    if name in (ALPHA.name, SCALE.name) or not (name.isascii() and name.isidentifier()):
+        raise InputError(
+            f"a parameter cannot be named {name!r}. Use letters, digits and _, but not alpha or scale."
+        )
+    entry = entry if isinstance(entry, dict) else {}
+    _check_keys(entry, ("pairs", "start"), f"parameter {name}")
+    pairs, start = entry.get("pairs"), entry.get("start", 1.0)
+    if not pairs or not _is_list_of(pairs, list):
+        raise InputError(
+            f'parameter {name} needs the pairs of states that it multiplies: pairs = [["A", "G"]].'
+        )
+    mask = np.zeros((len(space.states),) * 2, bool)
+    for pair in pairs:
+        if len(pair) != 2 or pair[0] == pair[1] or not all(state in space.states for state in pair):
+            raise InputError(f"{pair} in parameter {name} is not a pair of two of the model's states.")
+        mask[space.states.index(pair[0]), space.states.index(pair[1])] = True
+    if not isinstance(start, int | float) or not Parameter.low <= start <= Parameter.high:
+        raise InputError(f"parameter {name} must start between {Parameter.low:g} and {Parameter.high:g}.")
+    return Parameter(name, float(start)), mask | mask.T
+
+
+def _weights(values: Any, what: str) -> Float[np.ndarray, " values"]:
+    if not _is_list_of(values, int | float) or not all(0 <= v < 1e100 for v in values) or not any(values):
+        raise InputError(f"{what} must be numbers that are not negative and not all zero.")
+    return np.array(values, float)
+
+
+def _symmetric(lower: list[Any], count: int) -> Float[np.ndarray, "states states"]:
+    matrix = np.zeros((count, count))
+    matrix[np.tril_indices(count, -1)] = _weights(lower, "exchangeabilities")
+    return matrix + matrix.T
+
+
+def _frequencies(values: Any, count: int) -> Float[np.ndarray, " states"]:
+    frequencies = _weights(values, "frequencies")
+    if len(frequencies) != count or abs(frequencies.sum() - 1) > 0.02:
+        raise InputError(
+            f"there are {len(frequencies)} frequencies that sum to {frequencies.sum():.4g}. "
+            f"Give {count} that sum to 1."
+        )
+    return frequencies / frequencies.sum()

@@ -1,0 +1,34 @@
+"""Loops whose length is data, so that padding costs no time."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+Carry = TypeVar("Carry")
+
+
+@jax.custom_batching.custom_vmap
+def longest(counts: Int[Array, "..."]) -> Int[Array, ""]:
+    """The largest count, over any enclosing `vmap` as well.
+
+    A loop with a batched length would copy its whole state at every step to hold finished members still.
+    """
+    return jnp.max(counts)
+
+
+@longest.def_vmap
+def _longest_in_batch(size: int, batched: Any, counts: Int[Array, "..."]) -> tuple[Int[Array, ""], bool]:
+    return longest(counts), False
+
+
+def repeat(count: Int[Array, ""], step: Callable[[Int[Array, ""], Carry], Carry], carry: Carry) -> Carry:
+    return lax.fori_loop(jnp.zeros_like(count), count, step, carry)
+
+
+def matmul_transposed(left: Array, right: Array) -> Array:
+    """leftᵀ @ right. The barrier stops XLA folding the transpose in, which halves a CPU's speed."""
+    return lax.optimization_barrier(left.mT) @ right

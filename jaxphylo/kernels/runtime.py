@@ -1,0 +1,46 @@
+"""The process-wide JAX settings that the kernels need, and the devices that they run on."""
+
+import contextlib
+import os
+from typing import Any
+
+import jax
+
+
+def core_count() -> int:
+    """The cores that this process may use, which under a job scheduler is not all of them."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def configure_jax() -> None:
+    # Not a context manager: inside one, a caller's jax.grad raises or rounds to float32.
+    jax.config.update("jax_enable_x64", True)
+    chosen_by_user = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] < 0 and not chosen_by_user:
+        # XLA hardly spreads small loops over cores, so each core is made a device. This fails once
+        # JAX has been used, and then we work with the devices that there are.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", core_count())
+            # Each of our threads then runs its own program, instead of queueing for the device's one.
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def device_name() -> str:
+    return jax.devices()[0].device_kind
+
+
+def compiler_options() -> dict[str, Any]:
+    if on_accelerator():
+        return {}
+    return {
+        # Our steps take microseconds, so handing parts of one to another thread costs more than it saves.
+        "xla_cpu_enable_concurrency_optimized_scheduler": False,
+        # By default XLA ends the process if one core waits 40 s for another, as after a suspend.
+        "xla_cpu_collective_call_terminate_timeout_seconds": 10**8,
+    }

@@ -1,0 +1,128 @@
+"""A tree and its site patterns, compiled on the host into a list of equal steps for the pruning kernel.
+
+The kernel keeps one pool of vectors over states. Its first rows are the observed sets; row 0 is all ones.
+Each further row is a message up a branch: P × (the product of two earlier rows). A subtree gets one row
+for each *distinct* pattern of its own tips, which on real genes is a small share of the patterns.
+Rows are computed a tile at a time, and all rows of a tile share their branch.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int, Shaped
+
+TILE = 64
+NO_BRANCH = -1
+IDENTITY = 0
+ROOT_FACTORS = 3
+
+Rows = Int[np.ndarray, " patterns"]
+
+
+class Schedule(NamedTuple):
+    """Only the first `steps` steps do anything; the rest is padding. `width` tiles run side by side."""
+
+    sets: Float[ArrayLike, "symbols states"]
+    steps: Int[ArrayLike, ""]
+    branches: Int[ArrayLike, "capacity width"]
+    factors: Int[ArrayLike, "capacity 2 width tile"]
+    root: Int[ArrayLike, "3 patterns"]
+
+
+def bucket(size: int, smallest: int) -> int:
+    """Round a size up to a power of two, so that many inputs share one compiled program."""
+    return max(smallest, 1 << (size - 1).bit_length())
+
+
+def pad_to(array: Shaped[np.ndarray, "..."], shape: Sequence[int]) -> Shaped[np.ndarray, "..."]:
+    padded = np.zeros(shape, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
+def compress_patterns(
+    codes: Int[np.ndarray, "tips sites"],
+) -> tuple[Int[np.ndarray, "tips patterns"], Float[np.ndarray, " patterns"]]:
+    """The distinct columns, sorted so that neighbours share subtree patterns, and their counts."""
+    columns = np.ascontiguousarray(codes.T)
+    as_bytes = columns.view(np.dtype((np.void, columns.strides[0]))).ravel()
+    _, first, counts = np.unique(as_bytes, return_index=True, return_counts=True)
+    return codes[:, first], counts.astype(float)
+
+
+def build_schedule(
+    children: Sequence[Sequence[int]],
+    branch_of_node: Int[np.ndarray, " nodes"],
+    codes: Int[np.ndarray, "tips patterns"],
+    sets: Float[np.ndarray, "symbols states"],
+    width: int = 1,
+) -> Schedule:
+    """Nodes are in post-order and `codes` lists the tips in that order. `sets[0]` must be all ones.
+
+    `branch_of_node` indexes the transition matrices, or is NO_BRANCH at the root and wherever a node
+    coincides with its parent. Matrix IDENTITY must be the identity: polytomies and padding use it.
+    """
+    tiles = _Tiles(len(sets), codes.shape[1])
+    tip_codes = iter(codes)
+    pending: dict[int, list[Rows]] = {}
+    for node, below in enumerate(children):
+        factors = [rows for child in below for rows in pending.pop(child)] if below else [next(tip_codes)]
+        if branch_of_node[node] != NO_BRANCH:
+            factors = [tiles.send(int(branch_of_node[node]), *tiles.reduce(factors, 2))]
+        pending[node] = factors
+    root = np.stack(tiles.reduce(pending[len(children) - 1], ROOT_FACTORS))
+    return tiles.arrange(sets, root, width)
+
+
+class _Tiles:
+    """Tiles in the order in which they are asked for, each with its height above the observed sets."""
+
+    def __init__(self, symbols: int, patterns: int) -> None:
+        self.symbols = symbols
+        self.ones = np.zeros(patterns, np.int64)
+        self.branches: list[int] = []
+        self.heights: list[int] = []
+        self.factors = [np.zeros((0, 2, TILE), np.int32)]
+
+    def send(self, branch: int, left: Rows, right: Rows) -> Rows:
+        """Add the messages of left × right up a branch, and return each pattern's row."""
+        pairs, row_of_pattern = np.unique(left.astype(np.int64) << 32 | right, return_inverse=True)
+        count = -(-len(pairs) // TILE)
+        pairs = pad_to(pairs, [count * TILE]).reshape(count, TILE)
+        self.factors.append(np.stack([pairs >> 32, pairs & 0xFFFFFFFF], axis=1).astype(np.int32))
+        first_row = self.symbols + len(self.branches) * TILE
+        self.heights += [1 + max(self._height(left[0]), self._height(right[0]))] * count
+        self.branches += [branch] * count
+        return first_row + row_of_pattern
+
+    def _height(self, row: int | np.integer) -> int:
+        return 0 if row < self.symbols else self.heights[(row - self.symbols) // TILE]
+
+    def reduce(self, factors: list[Rows], count: int) -> list[Rows]:
+        """Exactly `count` factors with the same product."""
+        while len(factors) > count:
+            # Pair distant children: a long run of like tips would underflow the states of the others.
+            pairs = min(len(factors) // 2, len(factors) - count)
+            merged = [self.send(IDENTITY, factors[i], factors[i - pairs]) for i in range(pairs)]
+            factors = merged + factors[pairs:-pairs]
+        return factors + [self.ones] * (count - len(factors))
+
+    def arrange(self, sets: np.ndarray, root: np.ndarray, width: int) -> Schedule:
+        """Put the tiles into steps: as they came if one at a time, else level by level."""
+        slots = np.arange(len(self.branches))
+        if width > 1 and self.branches:
+            heights = np.array(self.heights)
+            sizes = np.bincount(heights)
+            gaps = -sizes % width
+            order = np.argsort(heights, kind="stable")
+            slots[order] = np.arange(len(order)) + (np.cumsum(gaps) - gaps)[heights[order]]
+        steps = int(slots.max(initial=0)) // width + 1
+        moved_rows = (self.symbols + slots[:, None] * TILE + np.arange(TILE)).ravel()
+        new_row = np.concatenate([np.arange(self.symbols), moved_rows]).astype(np.int32)
+        branches = np.zeros(steps * width, np.int32)
+        factors = np.zeros((steps * width, 2, TILE), np.int32)
+        branches[slots] = self.branches
+        factors[slots] = new_row[np.concatenate(self.factors)]
+        factors = factors.reshape(steps, width, 2, TILE).swapaxes(1, 2)
+        return Schedule(sets, np.array(steps), branches.reshape(steps, width), factors, new_row[root])

@@ -1,0 +1,71 @@
+"""Reversible substitution models in one form: Q = Σ terms × products of parameters."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float
+
+from jaxphylo.core.states import StateSpace
+from jaxphylo.models.parameters import OMEGA, Parameter
+
+
+class RateTerms(NamedTuple):
+    """A model at given frequencies. Term c is multiplied by Π parameter[k] ** powers[c, k]."""
+
+    rates: Float[ArrayLike, "terms states states"]
+    powers: Float[ArrayLike, "terms parameters"]
+    frequencies: Float[ArrayLike, " states"]
+    is_omega: Float[ArrayLike, " parameters"]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Exchangeabilities and frequencies are over `base_space`.
+
+    That is `space` too, unless the model lumps its base states into amino acids, as M6 does.
+    """
+
+    name: str
+    space: StateSpace
+    base_space: StateSpace
+    parameters: tuple[Parameter, ...]
+    exchangeabilities: Float[np.ndarray, "terms base_states base_states"]
+    powers: Float[np.ndarray, "terms parameters"]
+    frequencies: Float[np.ndarray, " base_states"] | None = None
+    digest: str = ""
+
+    @property
+    def has_omega(self) -> bool:
+        return self.space.kind == "codon" and OMEGA in self.parameters
+
+    def terms(self, frequencies: Float[np.ndarray, " base_states"]) -> RateTerms:
+        rates = self.exchangeabilities * frequencies
+        if self.space != self.base_space:
+            members = np.equal.outer(self.base_space.amino_acids, self.space.states).astype(float)
+            flux = members.T @ (frequencies[:, None] * rates) @ members
+            frequencies = frequencies @ members
+            rates = flux / np.where(frequencies > 0, frequencies, 1)[:, None]
+        rates = rates * (1 - np.eye(len(frequencies)))
+        is_omega = np.array([self.has_omega and p == OMEGA for p in self.parameters], float)
+        return RateTerms(rates, self.powers, frequencies, is_omega)
+
+
+def reversible_model(
+    name: str,
+    space: StateSpace,
+    exchangeabilities: Float[np.ndarray, "states states"],
+    multipliers: dict[Parameter, Bool[np.ndarray, "states states"]] | None = None,
+    frequencies: Float[np.ndarray, " states"] | None = None,
+    digest: str = "",
+) -> Model:
+    """q(i, j) = exchangeability(i, j) × frequency(j) × each parameter whose mask holds (i, j)."""
+    multipliers = multipliers or {}
+    # One term for each combination of parameters that occurs, coded as the bits of a number.
+    combinations = np.zeros(exchangeabilities.shape, np.int64)
+    for bit, mask in enumerate(multipliers.values()):
+        combinations |= mask.astype(np.int64) << bit
+    occurring = np.flatnonzero(np.bincount(combinations[exchangeabilities > 0], minlength=1))
+    terms = exchangeabilities * (combinations == occurring[:, None, None])
+    powers = (occurring[:, None] >> np.arange(len(multipliers)) & 1).astype(float)
+    return Model(name, space, space, tuple(multipliers), terms, powers, frequencies, digest)

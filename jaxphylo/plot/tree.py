@@ -1,0 +1,41 @@
+"""Draw a tree on a pair of axes."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jaxphylo.core.tree import Tree
+
+MOST_NAMED_TIPS = 120
+LONGEST_LABEL = 40
+
+
+def short_label(name: str) -> str:
+    return name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL - 1]}…"
+
+
+def draw_tree(axes: Axes, tree: Tree, unit: str) -> None:
+    """A phylogram. Tips are named along the right edge, unless there are too many to read."""
+    depths, heights = np.zeros((2, len(tree.parents)))
+    for node in reversed(range(len(depths) - 1)):
+        depths[node] = depths[tree.parents[node]] + tree.lengths[node]
+    heights[tree.tips] = np.arange(len(tree.tips))
+    for node, children in enumerate(tree.children):
+        if children:
+            heights[node] = (heights[children[0]] + heights[children[-1]]) / 2
+    elbows = [
+        [(depths[parent], heights[parent]), (depths[parent], heights[node]), (depths[node], heights[node])]
+        for node, parent in enumerate(tree.parents[:-1])
+    ]
+    named, right = len(tree.tips) <= MOST_NAMED_TIPS, depths.max() * 1.03 or 1
+    axes.add_collection(LineCollection(elbows, colors="0.15", linewidths=1.2 if named else 0.5))
+    axes.set(xlim=(-0.02 * right, right), ylim=(len(tree.tips) - 0.5, -0.5), xlabel=unit, yticks=[])
+    axes.spines[["left", "right", "top"]].set_visible(False)
+    if named:
+        axes.hlines(
+            heights[tree.tips], depths[tree.tips], right, colors="0.8", linestyles=":", linewidths=0.8
+        )
+        axes.set_yticks(
+            heights[tree.tips], list(map(short_label, tree.tip_names)), parse_math=False, fontsize=9
+        )
+        axes.tick_params(axis="y", length=0, labelleft=False, labelright=True)

@@ -1,0 +1,97 @@
+"""Run Debian's codeml and IQ-TREE, and time any command."""
+
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.matching import match_tree
+from jaxphylo.core.observations import encode
+from jaxphylo.core.states import codon_space
+from jaxphylo.core.tree import Tree
+
+CODEML_CODES = (1, 2, 3, 4, 5, 6, 9, 10, 12, 13, 15)
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+class Answer(NamedTuple):
+    lnl: float
+    kappa: float
+    omega: float
+    seconds: float
+
+
+def timed(command: list, folder: Path | None = None, **environment: str) -> Run:
+    began = time.perf_counter()
+    with subprocess.Popen(
+        list(map(str, command)),
+        cwd=folder,
+        env=os.environ | environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{command[0]} failed: {output[-500:]}")
+    return Run(time.perf_counter() - began, usage.ru_maxrss / 1024, output)
+
+
+def _plain_names(alignment: Alignment, tree: Tree) -> tuple[list[str], str]:
+    """Short names, and the unrooted tree without lengths, as both peers want them."""
+    names = {name: f"t{row}" for row, name in enumerate(alignment.names)}
+    tree, _ = match_tree(alignment, tree)
+    parents, keep = tree.parents.copy(), np.ones(len(tree.parents), bool)
+    if len(tree.children[-1]) == 2:
+        inner = next(child for child in tree.children[-1] if tree.children[child])
+        parents[parents == inner], keep[inner] = len(parents) - 1, False
+    parents = np.where(parents < 0, -1, np.cumsum(keep)[parents] - 1)[keep]
+    labels = [names[tree.names[node]] if node in tree.tips else "" for node in np.flatnonzero(keep)]
+    return list(names.values()), Tree.from_parents(parents, labels, np.full(len(parents), np.nan)).newick()
+
+
+def codeml(alignment: Alignment, tree: Tree, folder: Path, code: int = 1, **settings: object) -> Answer:
+    """M0 with F3x4 on codons, or `model = 5` on proteins. A finished run in `folder` is not repeated."""
+    folder.mkdir(parents=True, exist_ok=True)
+    proteins = alignment.kinds[0] == "protein"
+    rows = alignment.rows
+    if not proteins:
+        # codeml blanks the whole column of a stop, so it gets the data as we mask them.
+        data = encode(alignment, codon_space(code), mask_stops=True)
+        rows = ["".join(row) for row in np.array(["???", *data.symbols[1:]])[data.codes]]
+    names, newick = _plain_names(alignment, tree)
+    lines = [f"{len(rows)} {len(rows[0])}", *(f"{n}  {row}" for n, row in zip(names, rows, strict=True))]
+    (folder / "in.phy").write_text("\n".join(lines) + "\n")
+    (folder / "in.nwk").write_text(f"{len(rows)} 1\n{newick}\n")
+    control = {
+        **{"seqfile": "in.phy", "treefile": "in.nwk", "outfile": "out.txt", "noisy": 0, "cleandata": 0},
+        **({"seqtype": 2, "model": 5} if proteins else {"seqtype": 1, "model": 0, "CodonFreq": 2}),
+        **{"icode": CODEML_CODES.index(code), "method": 1, "Small_Diff": 5e-7, "fix_alpha": 1, "alpha": 0},
+        **{"fix_kappa": 0, "kappa": 2, "fix_omega": 0, "omega": 0.4},
+        **settings,
+    }
+    (folder / "codeml.ctl").write_text("".join(f"{key} = {value}\n" for key, value in control.items()))
+    if not (clock := folder / "seconds").exists():
+        clock.write_text(str(timed(["codeml"], folder).seconds))
+    report = (folder / "out.txt").read_text()
+    found = [
+        re.search(rf"{label}\s*(-?[\d.]+)", report) for label in (r"lnL\(.*\):", r"ts/tv\) =", r"dN/dS\) =")
+    ]
+    return Answer(*(float(match[1]) if match else np.nan for match in found), float(clock.read_text()))
+
+
+def iqtree(alignment: Path, tree: Path, threads: int, model: str = "GY+FQ", kind: str = "CODON") -> Answer:
+    command = ["iqtree2", "-s", alignment, "-st", kind, "-m", model, "-te", tree, "-nt", threads, "-redo"]
+    run = timed(command)
+    return Answer(float(re.findall(r"BEST SCORE FOUND : (\S+)", run.output)[-1]), np.nan, np.nan, run.seconds)

@@ -17,7 +17,7 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.matching import tips_of_rows
 from jaxphylo.core.observations import encode
 from jaxphylo.core.tree import Tree
-from jaxphylo.core.wording import counted, first_few
+from jaxphylo.core.wording import first_few
 from jaxphylo.inference.intervals import Z_95, Interval
 from jaxphylo.inference.tasks import Plan, together
 from jaxphylo.io.convert import as_alignment
@@ -118,12 +118,10 @@ def fit_donors(alignments: Sequence[Alignment], tree: Tree, options: Options, de
     _require_enough(len(scales), "synonymous changes")
     spread = float(np.std(scales, ddof=1))
     notes = [
-        f"dS is borrowed from {len(genes)} donor genes; the sd of their own log dS, {spread:.2f}, widens ω's interval."
+        f"dS is borrowed from {len(genes)} genes. The sd of their log dS, {spread:.2f}, widens ω's interval."
     ]
     if skipped:
-        notes.append(
-            f"Passed over {counted(len(skipped), 'donor')} without two codon rows on the tree: {first_few(skipped)}."
-        )
+        notes.append(f"Donors without two codon rows on the tree were passed over: {first_few(skipped)}.")
     digests = {alignment.source: alignment.digest for alignment in genes}
     return Donors(tree, ds_tree, joint.frequencies, spread, len(scales), digests, tuple(notes))
 
@@ -131,7 +129,8 @@ def fit_donors(alignments: Sequence[Alignment], tree: Tree, options: Options, de
 def _require_enough(count: int, what: str) -> None:
     if count < FEWEST_DONORS:
         raise InputError(
-            f"--donors needs at least {FEWEST_DONORS} genes with {what}, and found {count}. Ten or more are best."
+            f"--donors needs at least {FEWEST_DONORS} genes with {what}, and found {count}. "
+            "Ten or more are best."
         )
 
 

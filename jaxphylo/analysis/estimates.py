@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxphylo.analysis.problem import Problem
 from jaxphylo.analysis.result import Estimate
+from jaxphylo.analysis.short_branches import try_other_placements
 from jaxphylo.inference.intervals import Interval, profile_interval, score_errors
-from jaxphylo.inference.tasks import Plan, Summit, together
+from jaxphylo.inference.tasks import Plan, Summit, highest, together
 from jaxphylo.models.parameters import OMEGA, Parameter
 
 # From proteins, ω's profile is flat below 0.001 and above 100, and can have two peaks between.
@@ -42,10 +43,11 @@ def search(problem: Problem, scan_omega: bool) -> Plan[Optimum]:
     peaks = yield from together(map(problem.optimum, starts))
     spent = 0
     if scan_omega:
-        others, spent = yield from _other_omega_peaks(problem, max(peaks, key=lambda summit: summit.value))
+        others, spent = yield from _other_omega_peaks(problem, highest(peaks))
         peaks += others
-    top = max(peaks, key=lambda summit: summit.value)
-    return Optimum(top, tuple(peaks), int(spent + sum(summit.evaluations for summit in peaks)))
+    spent += sum(summit.evaluations for summit in peaks)
+    top = yield from try_other_placements(problem, highest(peaks)._replace(evaluations=spent))
+    return Optimum(top, tuple(peaks), int(top.evaluations))
 
 
 def _other_omega_peaks(problem: Problem, top: Summit) -> Plan[tuple[list[Summit], int]]:
@@ -70,10 +72,10 @@ def find_errors(problem: Problem, optimum: Optimum, parameters: list[Parameter])
         found = yield from together(
             profile_interval(problem.climb, top, problem.index(p), peaks) for p in parameters
         )
-        highest = max((interval.highest for interval in found), key=lambda summit: summit.value, default=top)
-        if highest.value < top.value + REAL_GAIN:
+        met = highest([top, *(interval.highest for interval in found)])
+        if met.value < top.value + REAL_GAIN:
             break
-        better = yield from problem.optimum(highest.point)
+        better = yield from problem.optimum(met.point)
         optimum = Optimum(better, (*peaks, better), spent + int(better.evaluations))
     else:
         optimum = optimum._replace(top=optimum.top._replace(converged=False))

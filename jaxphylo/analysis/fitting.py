@@ -11,7 +11,7 @@ from jaxphylo.analysis.model_check import check_m0
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.problem import Borrowed, Problem, pose
 from jaxphylo.analysis.provenance import provenance
-from jaxphylo.analysis.result import FitResult, Status
+from jaxphylo.analysis.result import Estimate, FitResult, Status
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.tree import Tree
 from jaxphylo.inference.tasks import Plan, Summit
@@ -25,7 +25,7 @@ def fit_gene(
     alignment: Alignment, tree: Tree, options: Options, donors: Donors | None, devices: int
 ) -> Plan[FitResult]:
     dataset = prepare(alignment, donors.tree_for(alignment) if donors else tree, options, devices)
-    problem = pose(dataset, options, donors and Borrowed(donors.frequencies))
+    problem = pose(dataset, options, Borrowed(donors.frequencies) if donors else None)
     has_omega = options.substitution.has_omega and problem.is_free(OMEGA)
     codons_alone = (yield from _fit_codon_rows(dataset, options)) if has_omega else None
     unaided = has_omega and not donors
@@ -38,17 +38,13 @@ def fit_gene(
     notes = [*dataset.notes, *(donors.notes if donors else ())]
     undetermined, why = [], ""
     if free and not dataset.changes.any() and not (donors or options.fix_branches):
-        undetermined, why = (
-            free,
-            "The rows do not differ, so they say nothing about the model. Add more distant rows.",
-        )
+        undetermined = free
+        why = "The rows do not differ, so they say nothing about the model. Add more distant rows."
     elif from_proteins and options.se == "none":
         notes.append("With --se none the model is not checked, and ω from real proteins can be far out.")
     elif from_proteins and (failure := (yield from check_m0(problem, optimum.top))):
-        undetermined, why = (
-            [OMEGA],
-            f"These proteins do not determine ω: {failure}, which misleads the estimate. {REMEDY}",
-        )
+        undetermined = [OMEGA]
+        why = f"These proteins do not determine ω: {failure}, which misleads the estimate. {REMEDY}"
 
     errors = Errors(optimum, {})
     if options.se != "none":
@@ -59,12 +55,17 @@ def fit_gene(
     if donors and OMEGA in intervals:
         intervals[OMEGA] = donors.widen(intervals[OMEGA], top.point[problem.index(OMEGA)])
     estimates = {p.name: estimate(problem, top, p, intervals.get(p)) for p in options.parameters}
+    if codons_alone and _disagree(
+        mixed := estimates[OMEGA.name], alone := codons_alone.parameters[OMEGA.name]
+    ):
+        estimates[OMEGA.name] = _spanning(mixed, alone)
+        notes.append("The proteins pull ω outside the codon rows' own interval, so ω's interval spans both.")
     for parameter in undetermined:
         estimates[parameter.name] = replace(estimates[parameter.name], low=0.0, high=np.inf)
     if not why and free and (headline := free[0]) != ALPHA and estimates[headline.name].undetermined:
         why = f"These data do not determine {headline.name}: no value fits much worse than the best. "
         why += REMEDY if from_proteins else "Add sites or rows."
-    status, message = ("undetermined", why) if why and top.converged else _verdict(problem, top)
+    status, message = _verdict(problem, top, why)
 
     digests = {alignment.source: alignment.digest} | ({tree.source: tree.digest} if tree.digest else {})
     return FitResult(
@@ -79,7 +80,7 @@ def fit_gene(
         tree=_tree_in(Unit.SUBSTITUTIONS, problem, top),
         dn_tree=_tree_in(Unit.DN, problem, top) if options.substitution.has_omega else None,
         ds_tree=_tree_in(Unit.DS, problem, top) if options.substitution.has_omega else None,
-        codon_rows_omega=codons_alone and codons_alone.parameters[OMEGA.name],
+        codon_rows_omega=codons_alone.parameters[OMEGA.name] if codons_alone else None,
         evaluations=errors.optimum.evaluations,
         notes=(*notes, *errors.notes, *_saturation(problem, top)),
         provenance=provenance(options, digests | (donors.digests if donors else {})),
@@ -96,14 +97,26 @@ def _fit_codon_rows(dataset: Dataset, options: Options) -> Plan[FitResult | None
     return (yield from fit_gene(dataset.alignment.select(rows), dataset.tree, options, None, 1))
 
 
+def _disagree(mixed: Estimate, alone: Estimate) -> bool:
+    return not (alone.low or 0) <= mixed.estimate <= (alone.high or np.inf)
+
+
+def _spanning(*estimates: Estimate) -> Estimate:
+    """The first estimate, with an interval that holds them all."""
+    ends = [end for each in estimates for end in (each.low, each.high) if end is not None]
+    return replace(estimates[0], low=min(ends), high=max(ends))
+
+
 def _tree_in(unit: Unit, problem: Problem, top: Summit) -> Tree:
     lengths = problem.dataset.by_node(branch_lengths(top.point, problem.process, unit))
     return problem.dataset.tree.with_lengths(lengths)
 
 
-def _verdict(problem: Problem, top: Summit) -> tuple[Status, str]:
+def _verdict(problem: Problem, top: Summit, why_undetermined: str) -> tuple[Status, str]:
     if not top.converged:
         return "not_converged", "The optimiser stopped short of the optimum. Try --restarts 10."
+    if why_undetermined:
+        return "undetermined", why_undetermined
     bounded = problem.climb.at_bounds(top.point)
     for parameter in filter(problem.is_free, problem.parameters):
         if bounded[index := problem.index(parameter)]:
@@ -119,7 +132,5 @@ def _saturation(problem: Problem, top: Summit) -> list[str]:
     first = len(problem.parameters)
     bounded = problem.climb.at_bounds(top.point) & (problem.climb.ascent.steps > 0)
     if count := int(bounded[first:].sum()):
-        return [
-            f"Branches at the limit of {LONGEST_BRANCH:g}: {count}. They are saturated, and so is the tree's length."
-        ]
+        return [f"Saturated branches, held at the limit of {LONGEST_BRANCH:g}: {count}."]
     return []

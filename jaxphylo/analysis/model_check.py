@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.problem import Problem, pose
-from jaxphylo.inference.intervals import DROP_95
 from jaxphylo.inference.tasks import Plan, Summit
 from jaxphylo.models.parameters import ALPHA
 
-# Half of χ²'s 99th percentile for 19 amino acid frequencies.
+# Each is a likelihood ratio test at the 1% level: χ² for 19 frequencies, and for α, whose null value is on
+# its bound, an even mixture of χ² and zero.
 AMINO_GAIN = 18.1
-GAMMA_GAIN = DROP_95
+GAMMA_GAIN = 2.71
 TOLERANCE = 2e-3
 
 
@@ -34,5 +34,5 @@ def check_m0(problem: Problem, top: Summit) -> Plan[str | None]:
     start[problem.index(ALPHA)] = 2.0
     gamma = yield from pose(problem.dataset, replace(plain, gamma=4)).optimum(start, 10 * TOLERANCE)
     if (gain := gamma.value - top.value) > GAMMA_GAIN:
-        return f"their rates vary among sites (lnL gains {gain:.1f}, limit {GAMMA_GAIN:.2f})"
+        return f"their rates vary among sites (lnL gains {gain:.1f}, limit {GAMMA_GAIN})"
     return None

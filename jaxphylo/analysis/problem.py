@@ -154,7 +154,8 @@ def _given_lengths(dataset: Dataset) -> Float[np.ndarray, " branches"]:
     tree = dataset.tree
     if not ((tree.lengths[:-1] >= 0) & (tree.lengths[:-1] <= 1e6)).all():
         raise InputError(
-            f"{tree.source}: --fix-branches needs a length from 0 to 1e6 on every branch. Give them, or drop the option."
+            f"{tree.source}: --fix-branches needs a length from 0 to 1e6 on every branch. "
+            "Give them, or drop the option."
         )
     return dataset.by_branch(tree.lengths)
 
@@ -186,7 +187,7 @@ def _working_bytes(dataset: Dataset, options: Options) -> int:
     size = 8 * options.classes * dataset.states * vectors
     if size > MOST_BYTES:
         raise InputError(
-            f"{dataset.alignment.source}: this fit needs {size / 2**30:.0f} GB, over the limit of {MOST_BYTES >> 30}. "
-            "Use fewer rows, sites or gamma classes."
+            f"{dataset.alignment.source}: this fit needs {size / 2**30:.0f} GB, over the limit of "
+            f"{MOST_BYTES >> 30}. Use fewer rows, sites or gamma classes."
         )
     return size

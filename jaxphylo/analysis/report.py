@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Rows = list[list[str]]
 WIDTH = 100
 MOST_ROWS_IN_NOTEBOOK = 30
+MOST_REMARKS = 12
 LABELS = {"codon_rows_omega": "omega, codon rows alone"}
 
 
@@ -67,28 +68,33 @@ def _summary(result: "FitResult") -> str:
 
 def _batch_rows(results: Sequence["FitResult"]) -> Rows:
     names = list(dict.fromkeys(name for result in results for name in result.all_estimates))
-    rows = [["name", "status", "lnL", *(LABELS.get(name, name) for name in names)]]
+    rows = [["name", "status", "lnL", *(LABELS.get(name, name) for name in names), "read as"]]
     for result in results:
         estimates = [result.all_estimates.get(name) for name in names]
         cells = [f"{value_text(e)} ({interval_text(e)})".removesuffix(" ()") if e else "" for e in estimates]
-        rows.append([result.name, result.status, "" if result.lnL is None else f"{result.lnL:.3f}", *cells])
+        lnl = "" if result.lnL is None else f"{result.lnL:.3f}"
+        rows.append([result.name, result.status, lnl, *cells, result.data])
     return rows
 
 
 def _batch_remarks(results: Sequence["FitResult"]) -> list[str]:
-    """Each distinct message and note once, with the genes that it is about."""
+    """Every failure, then the commonest other messages, then notes, with the genes that each is about."""
+    failures = [result.message for result in results if result.status == "failed"]
+    messages = {result.message for result in results}
     about: dict[str, list[str]] = {}
-    for result in results:
-        for remark in filter(
-            None, (result.message, f"Read as {result.data}." * bool(result.data), *result.notes)
-        ):
+    for result in (result for result in results if result.status != "failed"):
+        for remark in filter(None, (result.message, *result.notes)):
             about.setdefault(remark, []).append(result.name)
     remarks = [
         f"{'All' if len(names) == len(results) else first_few(names)}: {text}"
-        for text, names in about.items()
+        for text, names in sorted(about.items(), key=lambda each: (each[0] not in messages, -len(each[1])))
     ]
+    if (spare := len(remarks) - MOST_REMARKS) > 0:
+        remarks[MOST_REMARKS:] = [
+            f"{counted(spare, 'more remark')} in the results' message and notes (--json)."
+        ]
     counts = Counter(result.status for result in results)
-    return [", ".join(f"{count} {status}" for status, count in counts.items()), *remarks]
+    return [", ".join(f"{count} {status}" for status, count in counts.items()), *failures, *remarks]
 
 
 def _text_table(rows: Rows) -> list[str]:
@@ -97,12 +103,8 @@ def _text_table(rows: Rows) -> list[str]:
 
 
 def _wrapped(paragraphs: Sequence[str]) -> list[str]:
-    style = {"break_long_words": False, "break_on_hyphens": False}
-    return [
-        textwrap.fill(text, WIDTH, initial_indent="  ", subsequent_indent="    ", **style)
-        for text in paragraphs
-        if text
-    ]
+    wrapper = textwrap.TextWrapper(WIDTH, "  ", "    ", break_long_words=False, break_on_hyphens=False)
+    return [wrapper.fill(text) for text in paragraphs if text]
 
 
 def _printable(lines: Sequence[str]) -> str:

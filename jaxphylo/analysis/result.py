@@ -90,21 +90,9 @@ class FitResult:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` prints them."""
-        plain = (
-            "name",
-            "status",
-            "message",
-            "model",
-            "data",
-            "freqs",
-            "lnL",
-            "tree_length",
-            "dN",
-            "dS",
-            "evaluations",
-        )
         return {
-            **{key: getattr(self, key) for key in plain},
+            **{key: getattr(self, key) for key in ("name", "status", "message", "model", "data", "freqs")},
+            **{key: getattr(self, key) for key in ("lnL", "tree_length", "dN", "dS", "evaluations")},
             "parameters": {name: estimate.to_dict() for name, estimate in self.parameters.items()},
             "codon_rows_omega": self.codon_rows_omega and self.codon_rows_omega.to_dict(),
             "tree": self.tree and self.tree.newick(),

@@ -9,8 +9,9 @@ import hashlib
 import os
 import pickle
 import platform
+import threading
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ MOST_CACHED_PROGRAMS = 256
 _TRACED_LAYERS = ("kernels", "models", "inference")
 
 _programs: dict[Hashable, Callable[[Any], Any]] = {}
+# Two sharded programs, started from a caller's threads, could each hold a device that the other waits for.
+_all_devices = threading.Lock()
 
 
 def signature(arguments: Any) -> tuple[tuple[tuple[int, ...], str], ...]:
@@ -48,8 +51,13 @@ def compiled(
             program = jax.jit(build(*settings)).lower(arguments).compile(runtime.compiler_options())
             if ours:
                 _store(path, program)
-        _programs[key] = lambda arguments: jax.device_get(program(arguments))
+        _programs[key] = partial(_call, program, _all_devices if devices > 1 else contextlib.nullcontext())
     return _programs[key]
+
+
+def _call(program: Any, turn: contextlib.AbstractContextManager, arguments: Any) -> Any:
+    with turn:
+        return jax.device_get(program(arguments))
 
 
 def cache_folder() -> Path:
@@ -76,9 +84,8 @@ def _environment() -> list[object]:
 
 def _load(path: Path, devices: int) -> Any:
     try:
-        program = deserialize_and_load(
-            *pickle.loads(path.read_bytes()), execution_devices=jax.local_devices()[:devices]
-        )
+        code, inputs, outputs = pickle.loads(path.read_bytes())
+        program = deserialize_and_load(code, inputs, outputs, execution_devices=jax.local_devices()[:devices])
     except Exception:  # Absent, cut short or unreadable: in every case, compile again.
         return None
     with contextlib.suppress(OSError):
@@ -90,9 +97,9 @@ def _store(path: Path, program: Any) -> None:
     # A full disk or a read-only home costs only time.
     with contextlib.suppress(OSError, ValueError, NotImplementedError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.urandom(6).hex()}.program")
-        partial.write_bytes(pickle.dumps(serialize(program)))
-        partial.replace(path)
+        unfinished = path.with_suffix(f".{os.urandom(6).hex()}.program")
+        unfinished.write_bytes(pickle.dumps(serialize(program)))
+        unfinished.replace(path)
         by_last_use = sorted(path.parent.glob("*.program"), key=lambda each: each.stat().st_mtime)
         for stale in by_last_use[:-MOST_CACHED_PROGRAMS]:
             stale.unlink()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxphylo.inference.tasks import Climb, Plan, Summit, Vector, together
+from jaxphylo.inference.tasks import Climb, Plan, Summit, Vector, highest, together
 
 Z_95 = 1.959964
 DROP_95 = Z_95**2 / 2
@@ -14,7 +14,7 @@ PROFILE_TOLERANCE = 1e-3
 
 
 class Interval(NamedTuple):
-    """In the optimiser's coordinate. An end is infinite where the profile stays high all the way to the bound.
+    """In the optimiser's coordinate. An end is infinite where the profile stays high up to the bound.
 
     `se` is None where there is no curvature to invert. `highest` is the best point met on the way.
     """
@@ -34,7 +34,7 @@ def profile_interval(climb: Climb, top: Summit, index: int, peaks: Sequence[Summ
         for origin, side in ((inside[0], -1), (inside[-1], 1))
     )
     se = None if column is None else float(np.sqrt(column[index]))
-    return Interval(se, low, high, max((top, *below, *above), key=lambda summit: summit.value))
+    return Interval(se, low, high, highest((top, *below, *above)))
 
 
 def _covariance_column(climb: Climb, top: Summit, index: int) -> Plan[Vector | None]:

@@ -41,6 +41,10 @@ class Summit(NamedTuple):
     converged: Any
 
 
+def highest(summits: Iterable[Summit]) -> Summit:
+    return max(summits, key=lambda summit: summit.value)
+
+
 @dataclass(frozen=True, eq=False)
 class Surface:
     """The sum over shards of function(point, shared, shard), which returns a value and its terms.

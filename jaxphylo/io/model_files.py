@@ -58,8 +58,8 @@ def _from_dat(numbers: list[float], name: str, code: int) -> Model:
             return reversible_model(name, space, rates, frequencies=frequencies)
     expected = ", ".join(f"{size} for {count} states" for count, size in sizes.items())
     raise InputError(
-        f"the file starts with {len(numbers)} numbers, but a lower triangle of exchangeabilities and then the "
-        f"frequencies make {expected}. Complete it, or write a TOML model."
+        f"the file starts with {len(numbers)} numbers, but a lower triangle of exchangeabilities and "
+        f"then the frequencies make {expected}. Complete it, or write a TOML model."
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from functools import cache
 from typing import Any
 
 import jax
@@ -35,12 +36,19 @@ def device_name() -> str:
     return jax.devices()[0].device_kind
 
 
+@cache
 def compiler_options() -> dict[str, Any]:
     if on_accelerator():
         return {}
-    return {
+    options: dict[str, Any] = {
         # Our steps take microseconds, so handing parts of one to another thread costs more than it saves.
         "xla_cpu_enable_concurrency_optimized_scheduler": False,
         # By default XLA ends the process if one core waits 40 s for another, as after a suspend.
         "xla_cpu_collective_call_terminate_timeout_seconds": 10**8,
     }
+    # XLA promises nothing about these names, and refuses one that it does not know.
+    try:
+        jax.jit(lambda: None).lower().compile(options)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options

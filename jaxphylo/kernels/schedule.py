@@ -124,5 +124,5 @@ class _Tiles:
         factors = np.zeros((steps * width, 2, TILE), np.int32)
         branches[slots] = self.branches
         factors[slots] = new_row[np.concatenate(self.factors)]
-        factors = factors.reshape(steps, width, 2, TILE).swapaxes(1, 2)
-        return Schedule(sets, np.array(steps), branches.reshape(steps, width), factors, new_row[root])
+        by_step = factors.reshape(steps, width, 2, TILE).swapaxes(1, 2)
+        return Schedule(sets, np.array(steps), branches.reshape(steps, width), by_step, new_row[root])

@@ -44,7 +44,8 @@ def plot_fit(result: FitResult) -> Figure:
     if not estimates:
         draw_tree(figure.subplots(), tree, unit)
         return figure
-    left, right = figure.subfigures(1, 2, width_ratios=(3, 2))
+    grid = figure.add_gridspec(1, 2, width_ratios=(3, 2))
+    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     draw_tree(left.subplots(), tree, unit)
     axes = right.add_subplot(right.add_gridspec(2, height_ratios=(3, max(height - 3.2, 1e-3)))[0])
     _draw_intervals(axes, list(estimates.values()), [SYMBOLS.get(name, name) for name in estimates])
@@ -85,23 +86,16 @@ def _draw_intervals(axes: Axes, estimates: Sequence[Estimate], labels: Sequence[
     axes.axvline(1, color="0.8", linewidth=0.8, zorder=0)
     spans = [(row, max(e.low, left), min(e.high, right)) for row, e in known if e.low is not None and e.high]
     if spans:
-        axes.hlines(*zip(*spans, strict=True), colors=COLOUR, linewidths=2 if labels else 0.6, alpha=0.6)
+        rows, lows, highs = zip(*spans, strict=True)
+        axes.hlines(rows, lows, highs, colors=COLOUR, linewidths=2 if labels else 0.6, alpha=0.6)
     axes.plot(
         [e.estimate for _, e in known], [row for row, _ in known], "o", color=COLOUR, ms=5 if labels else 1.5
     )
     if labels:
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
         for row in (row for row, each in enumerate(estimates) if each.undetermined):
-            axes.text(
-                0.5,
-                row,
-                "undetermined",
-                ha="center",
-                va="center",
-                color="0.4",
-                transform=axes.get_yaxis_transform(),
-            )
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if right / left < 3000 else (1,)))
+            axes.text(math.sqrt(left * right), row, "undetermined", ha="center", va="center", color="0.4")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right / left < 200 else (1,)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.spines[["right", "top"]].set_visible(False)

@@ -46,12 +46,12 @@ def simulated() -> None:
         (20, 500, 5, 0.3, 100),
         (8, 300, 2, 0.3, 100),
     ]:
-        trees = [random_tree(taxa, length, seed) for seed in range(count)]
+        trees = [random_tree(taxa, length, 1000 + seed) for seed in range(count)]
         proteins = [
             simulate_alignments(tree, sites, Options(fix={"omega": omega, "kappa": 2}, seed=seed))[
                 0
             ].translate()
-            for seed, tree in enumerate(trees)
+            for seed, tree in enumerate(trees, start=1000)
         ]
         show(
             f"M0, {taxa} taxa × {sites:,}, length {length}",
@@ -89,7 +89,11 @@ def donors() -> None:
     from_many = [
         e for fold in folds for e in borrow(fold, [g for g in PRIMATES if g not in fold], PRIMATE_TREE)
     ]
-    from_ten = [e for k, fold in enumerate(folds) for e in borrow(fold, folds[k - 1][:10], PRIMATE_TREE)]
+    random, from_ten = np.random.default_rng(0), []
+    for first in range(0, len(primates), 16):
+        targets = primates[first : first + 16]
+        others = [gene for gene in PRIMATES if gene not in targets]
+        from_ten += borrow(targets, [others[i] for i in random.permutation(len(others))[:10]], PRIMATE_TREE)
     yeasts = [borrow([gene], [g for g in YEASTS if g != gene], YEAST_TREE)[0] for gene in YEASTS]
     for label, estimates, genes in [
         ("Primates, 220 donors", from_many, primates),
@@ -101,11 +105,8 @@ def donors() -> None:
 
 
 if __name__ == "__main__":
-    print(
-        "| Data | Fits | Undetermined | Interval holds ω | Within twofold | Median width, fold |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print("| Data | Fits | Undetermined | Interval holds ω | Within twofold | Median width, fold |")
+    print("|---" * 6 + "|")
     parts = {part.__name__: part for part in (simulated, real, mixed, donors)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -32,20 +32,20 @@ class Answer(NamedTuple):
 
 
 def timed(command: list, folder: Path | None = None, **environment: str) -> Run:
+    """GNU time measures the peak: a child of this process would report at least this process's own."""
     began = time.perf_counter()
-    with subprocess.Popen(
-        list(map(str, command)),
+    done = subprocess.run(
+        ["time", "-f", "%M", *map(str, command)],
         cwd=folder,
         env=os.environ | environment,
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
+        capture_output=True,
         text=True,
-    ) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command[0]} failed: {output[-500:]}")
-    return Run(time.perf_counter() - began, usage.ru_maxrss / 1024, output)
+        check=False,
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} failed: {done.stdout[-500:]}{done.stderr[-500:]}")
+    return Run(time.perf_counter() - began, int(done.stderr.split()[-1]) / 1024, done.stdout)
 
 
 def _plain_names(alignment: Alignment, tree: Tree) -> tuple[list[str], str]:

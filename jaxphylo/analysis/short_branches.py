@@ -37,7 +37,9 @@ def try_other_placements(problem: Problem, top: Summit) -> Plan[Summit]:
     # Changes a branch apart may be one choice or two, so both readings are tried.
     groupings = [_places(problem.dataset, shifts > NUDGED, reach) for reach in (0, 1)]
     distinct = {
-        tuple((np.flatnonzero(each == place) + first).tolist()) for each in groupings for place in each[shifts > MOVED]
+        tuple((np.flatnonzero(each == place) + first).tolist())
+        for each in groupings
+        for place in each[shifts > MOVED]
     }
     places = [list(place) for place in sorted(distinct)]
 

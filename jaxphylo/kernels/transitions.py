@@ -32,7 +32,10 @@ def transition_matrices(rates: Float[Array, "states states"], times: Float[Array
     halvings = jnp.clip(halvings, 0, MOST_HALVINGS)
     means = (means * 0.5**halvings)[:, None]
     factorials = np.array([math.factorial(k) for k in range(TERMS)], dtype=float)
-    poisson = jnp.exp(-means) * lax.pow(means, np.arange(TERMS)[None, :]) / factorials
+    poisson = jnp.exp(-means) / factorials
+    # meanᵏ by the bits of k, since `pow` has no second derivative at zero.
+    for bit in range(TERMS.bit_length()):
+        poisson *= jnp.where(np.arange(TERMS) >> bit & 1, means ** (1 << bit), 1)
     return _squared(_series(jnp.eye(len(rates)) + rates / fastest, poisson), halvings)
 
 

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import jaxphylo as jp
+from jaxphylo.analysis.options import Options
+from jaxphylo.analysis.simulate import random_tree, simulate_alignments
+
+TREE = random_tree(8, 4, seed=1)
+
+
+def simulated(sites, omega=0.3, scale=1, seed=0, **options):
+    fix = {"omega": omega, "kappa": 2} | ({"alpha": 0.5} if options else {})
+    tree = TREE.with_lengths(TREE.lengths * scale)
+    return simulate_alignments(tree, sites, Options(fix=fix, seed=seed, **options))[0]
+
+
+def test_proteins_from_m0_give_omega():
+    codons = simulated(6000)
+    result = jp.fit(codons.translate(), TREE)
+    omega = result.parameters["omega"]
+    assert (result.status, result.freqs) == ("converged", "equal")
+    assert 0.1 < omega.low < 0.3 < omega.high < 1
+    assert jp.fit(codons, TREE, "M5", se="none").lnL == pytest.approx(result.lnL, abs=1e-3)
+
+
+def test_rate_variation_is_caught():
+    result = jp.fit(simulated(500, gamma=4), TREE, "M5")
+    assert result.status == "undetermined"
+    assert "rates vary" in result.message
+
+
+def test_real_proteins_get_a_remedy_in_place_of_a_number():
+    result = jp.fit(*jp.example("globin"), "M5")
+    omega = result.parameters["omega"]
+    assert (result.status, omega.low, omega.high) == ("undetermined", 0, np.inf)
+    assert "--donors" in repr(result)
+    assert f"{omega.estimate:.4g}" not in repr(result) + result._repr_html_()
+
+
+def test_a_mixed_fit_shows_its_codon_rows_alone():
+    codons = simulated(500)
+    result = jp.fit(codons.translate(rows=codons.names[3:]), TREE)
+    alone = jp.fit(codons.select(range(3)), TREE).parameters["omega"]
+    assert result.codon_rows_omega.estimate == pytest.approx(alone.estimate, rel=1e-3)
+    assert abs(result.parameters["omega"].estimate - 0.3) < 3 * result.parameters["omega"].se
+
+
+def test_proteins_that_contradict_the_codon_rows_widen_the_interval():
+    codons, others = simulated(900, scale=0.5), simulated(900, scale=0.5, seed=1, gamma=4)
+    rows = [*codons.rows[:3], *others.translate().rows[3:]]
+    result = jp.fit(dict(zip(codons.names, rows, strict=True)), TREE)
+    omega, alone = result.parameters["omega"], result.codon_rows_omega
+    assert not alone.low < omega.estimate < alone.high
+    assert omega.low <= min(alone.low, omega.estimate) and max(alone.high, omega.estimate) <= omega.high
+
+
+@pytest.fixture(scope="module")
+def donors():
+    genes = [simulated(400, 0.1, scale, seed) for seed, scale in enumerate([0.7, 0.85, 1, 1.2, 1.4], start=1)]
+    return [gene.select(np.delete(np.arange(8), lacking)) for lacking, gene in enumerate(genes)]
+
+
+def test_donors_that_each_lack_a_species_give_omega(donors):
+    # At the same dS, ω = 0.6 makes twice as many substitutions as the donors' 0.1.
+    result = jp.fit(simulated(400, omega=0.6, scale=2).translate(), TREE, donors=donors)
+    omega = result.parameters["omega"]
+    assert (result.status, omega.estimate) == ("converged", pytest.approx(0.6, rel=0.2))
+    # Student's t on four degrees of freedom, and the donors' true scatter.
+    assert np.log(omega.high / omega.estimate) == pytest.approx(2.776 * 0.273 * np.sqrt(1.2), rel=0.3)
+
+
+def test_too_few_donors_and_a_species_that_none_has(donors):
+    proteins = simulated(50).translate()
+    with pytest.raises(jp.InputError, match="at least 2"):
+        jp.fit(proteins, TREE, donors=donors[:1])
+    with pytest.raises(jp.InputError, match=f"no donor has {donors[0].names[-1]}"):
+        jp.fit(proteins, TREE, donors=[gene.select(range(6)) for gene in donors])

@@ -1,0 +1,81 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import twins
+
+from jaxphylo import Alignment, InputError
+from jaxphylo.core.observations import encode
+from jaxphylo.core.states import codon_space, protein_space
+from jaxphylo.models.codon import m0, m6
+from jaxphylo.models.frequencies import count_frequencies
+from jaxphylo.models.gamma import gamma_rates, gamma_series
+from jaxphylo.models.process import Process, Unit, branch_lengths, rate_matrix
+
+FREQUENCIES = np.random.default_rng(0).dirichlet(np.ones(61))
+REPLACES = np.array(
+    [[twins.AMINO_ACID[a] != twins.AMINO_ACID[b] for a in twins.CODONS] for b in twins.CODONS]
+)
+
+
+def frequencies(scheme, *rows):
+    data = encode(Alignment.from_rows({f"r{i}": row for i, row in enumerate(rows)}), codon_space())
+    return dict(zip(twins.CODONS, count_frequencies(scheme, codon_space(), data), strict=True))
+
+
+def test_m0_is_its_definition():
+    rates = rate_matrix(jnp.log(jnp.array([0.2, 3])), m0(1).terms(FREQUENCIES))
+    np.testing.assert_allclose(rates, twins.m0_rates(0.2, 3, FREQUENCIES), atol=1e-13)
+
+
+def test_m6_lumps_m0_whatever_omega_is():
+    members = np.array([[twins.AMINO_ACID[c] == a for a in protein_space().states] for c in twins.CODONS])
+    flux = members.T @ (FREQUENCIES[:, None] * twins.m0_rates(7, 3, FREQUENCIES) * REPLACES) @ members
+    lumped = FREQUENCIES @ members
+    rates = rate_matrix(jnp.log(jnp.array([3.0])), m6(1).terms(FREQUENCIES))
+    np.testing.assert_allclose(rates, twins.scaled(flux / lumped[:, None], lumped), atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "code", [1, 2, 3, 4, 5, 6, 9, 10, 11, 12, 13, 14, 15, 16, 21, 22, 23, 24, 25, 26, 29, 30, 33]
+)
+def test_every_genetic_code_gives_a_reversible_process(code):
+    model = m0(code)
+    equal = np.full(len(model.space.states), 1 / len(model.space.states))
+    rates = model.terms(equal).rates.sum(0)
+    np.testing.assert_allclose(rates, rates.T)
+    assert (np.linalg.matrix_power(rates + np.eye(len(rates)), 5) > 0).all()
+
+
+def test_dn_and_ds_are_their_definitions():
+    share, neutral = (FREQUENCIES @ (twins.m0_rates(w, 3, FREQUENCIES) * REPLACES).sum(1) for w in (0.2, 1))
+    process = Process(m0(1).terms(FREQUENCIES), gamma_series(1), np.array([Unit.SUBSTITUTIONS]))
+    point = np.array([np.log(0.2), np.log(3), 0, 0, np.sqrt(0.7)])
+    assert branch_lengths(point, process, Unit.DN) == pytest.approx(0.7 * share / (3 * neutral))
+    assert branch_lengths(point, process, Unit.DS) == pytest.approx(0.7 * (1 - share) / (3 * (1 - neutral)))
+
+
+@pytest.mark.parametrize("classes", [2, 4, 32])
+@pytest.mark.parametrize("alpha", [0.01, 0.3, 1, 17, 999])
+def test_gamma_rates_are_the_class_means(alpha, classes):
+    rates = gamma_rates(jnp.log(alpha), gamma_series(classes))
+    np.testing.assert_allclose(rates, twins.gamma_means(alpha, classes), rtol=1e-6, atol=1e-12)
+
+
+def test_frequency_schemes():
+    rows = ("AAAAAG", "AAACAG")
+    assert frequencies("f61", *rows) == pytest.approx(
+        dict.fromkeys(twins.CODONS, 0) | {"AAA": 0.5, "AAG": 0.25, "CAG": 0.25}
+    )
+    assert frequencies("f3x4", *rows)["CAA"] == pytest.approx(1 / 4 * 1 / 2)
+    assert frequencies("f1x4", *rows)["CAG"] == pytest.approx(1 / 12 * 9 / 12 * 2 / 12)
+    assert frequencies("amino", *rows)["CAA"] == pytest.approx(1 / 4 / 2)
+
+
+def test_ambiguous_codons_are_shared_out_and_protein_rows_are_not_counted():
+    counted = frequencies("f61", "AAAAAAAAGCCC", "AARAAR------", "WWWW")
+    assert (counted["AAA"], counted["CCC"], counted["TGG"]) == pytest.approx((5 / 6 * 2 / 3, 1 / 6, 0))
+
+
+def test_proteins_have_no_codon_frequencies():
+    with pytest.raises(InputError, match="only proteins"):
+        frequencies("f3x4", "MKLW", "MKIW")

@@ -1,6 +1,7 @@
 """Borrow dS from other genes of the same species, so that proteins need only supply dN."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +26,9 @@ from jaxphylo.models.parameters import SCALE
 from jaxphylo.models.process import Unit, branch_lengths
 
 FEWEST_DONORS = 2
-TREE_SUFFIXES = (".nwk", ".nw", ".newick", ".tre", ".tree", ".trees", ".treefile")
+NOT_A_GENE = re.compile(
+    r"^\.|^readme|\.(nwk|nw|newick|tre|trees?|treefile|md|tsv|csv|log|ctl)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +40,24 @@ class Donors:
     frequencies: Float[np.ndarray, " states"]
     spread: float
     count: int
-    digests: dict[str, str]
+    species_of_genes: frozenset[frozenset[str]]
+    digests: list[tuple[str, str]]
     notes: tuple[str, ...]
 
     def tree_for(self, alignment: Alignment) -> Tree:
         tips, _ = tips_of_rows(alignment, self.species_tree)
-        if lacking := sorted({self.species_tree.names[tip] for tip in tips} - set(self.ds_tree.tip_names)):
+        species = {self.species_tree.names[tip] for tip in tips}
+        if lacking := sorted(species - set(self.ds_tree.tip_names)):
             raise InputError(
                 f"{alignment.source}: no donor has {first_few(lacking)}, so there is no dS to borrow. "
                 "Add a donor that has every such species, or remove those rows."
             )
+        for one in sorted(species):
+            if apart := species.difference(*(gene for gene in self.species_of_genes if one in gene)):
+                raise InputError(
+                    f"{alignment.source}: no donor has both {one} and {min(apart)}, so the dS between "
+                    "them is unknown. Add a donor that has both."
+                )
         return self.ds_tree
 
     def widen(self, interval: Interval, centre: float) -> Interval:
@@ -63,7 +74,7 @@ class Donors:
 
 
 def read_donors(donors: Any, options: Options) -> list[Alignment]:
-    """From a folder or a list of alignments. A folder's trees and hidden files are passed over."""
+    """From a folder or a list of alignments. A folder's trees, notes and tables are passed over."""
     if not options.substitution.has_omega or options.fix_branches:
         raise InputError(
             "--donors sets the branch lengths of M0 or M5. Drop --fix-branches or the other model."
@@ -75,9 +86,7 @@ def read_donors(donors: Any, options: Options) -> list[Alignment]:
             raise InputError(
                 f"{donors}: {error.strerror}. --donors takes a folder of codon alignments."
             ) from None
-        donors = [
-            p for p in paths if p.is_file() and p.name[0] != "." and p.suffix.lower() not in TREE_SUFFIXES
-        ]
+        donors = [p for p in paths if p.is_file() and not NOT_A_GENE.search(p.name)]
     if not isinstance(donors, Iterable):
         raise InputError("donors must be a folder or a list of codon alignments.")
     return [as_alignment(donor) for donor in donors]
@@ -86,12 +95,13 @@ def read_donors(donors: Any, options: Options) -> list[Alignment]:
 def fit_donors(alignments: Sequence[Alignment], tree: Tree, options: Options, devices: int) -> Plan[Donors]:
     # A stop that ends a gene is inside the concatenation; each gene's own stops are checked first.
     plain = Options(freqs=options.freqs or "f3x4", code=options.code, mask_stops=True)
-    genes, skipped = {}, []
+    genes: dict[Alignment, dict[str, str]] = {}
+    skipped = []
     for alignment in alignments:
         rows = _codon_rows_by_species(alignment, tree, options)
         if len(rows) < 2:
             skipped.append(alignment.name)
-        else:
+        elif rows not in genes.values():  # A gene given twice would hide the scatter among genes.
             genes[alignment] = rows
     _require_enough(len(genes), "codon rows for two or more of the tree's tips")
 
@@ -122,8 +132,9 @@ def fit_donors(alignments: Sequence[Alignment], tree: Tree, options: Options, de
     ]
     if skipped:
         notes.append(f"Donors without two codon rows on the tree were passed over: {first_few(skipped)}.")
-    digests = {alignment.source: alignment.digest for alignment in genes}
-    return Donors(tree, ds_tree, joint.frequencies, spread, len(scales), digests, tuple(notes))
+    digests = [(alignment.source, alignment.digest) for alignment in genes]
+    species = frozenset(map(frozenset, genes.values()))
+    return Donors(tree, ds_tree, joint.frequencies, spread, len(scales), species, digests, tuple(notes))
 
 
 def _require_enough(count: int, what: str) -> None:
@@ -135,6 +146,11 @@ def _require_enough(count: int, what: str) -> None:
 
 
 def _codon_rows_by_species(alignment: Alignment, tree: Tree, options: Options) -> dict[str, str]:
+    if all(map(str.isdecimal, tree.tip_names)) and not any(name[0].isdecimal() for name in alignment.names):
+        raise InputError(
+            f"{tree.source}: its tips are row numbers, which name no species across files. "
+            "With --donors, give a tree whose tips have names."
+        )
     data = encode(alignment, options.substitution.space, mask_stops=options.mask_stops)
     tips, _ = tips_of_rows(alignment, tree, strict=False)
     usable = (tips >= 0) & data.resolved & data.codes.any(1)

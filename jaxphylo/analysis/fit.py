@@ -11,6 +11,7 @@ from jaxphylo.analysis.dataset import choose_tree
 from jaxphylo.analysis.donors import Donors, fit_donors, read_donors
 from jaxphylo.analysis.fitting import fit_gene
 from jaxphylo.analysis.options import Options
+from jaxphylo.analysis.problem import require_lengths
 from jaxphylo.analysis.provenance import provenance
 from jaxphylo.analysis.result import FitResult, FitResults
 from jaxphylo.core.alignment import Alignment
@@ -118,10 +119,15 @@ def stream_fits(
                 if isinstance(given, str | os.PathLike)
                 else getattr(given, "name", "alignment")
             )
-            return FitResult(name, "failed", str(error), options.name, provenance=provenance(options, {}))
+            return FitResult(
+                name, "failed", str(error), options.name, provenance=provenance(options.record(), [])
+            )
 
-    if alignments and isinstance(trees[0], Tree):
-        donors_on(trees[0])  # Bad donors are one error, not one for each gene.
+    if alignments and tree is not None and not isinstance(tree, list | tuple):
+        # A fault in what all genes share is one error, not one for each.
+        if options.fix_branches:
+            require_lengths(as_tree(trees[0]))
+        donors_on(trees[0])
     size = WIDEST_BATCH if runtime.on_accelerator() else GENES_PER_CORE * runtime.core_count()
     for first in range(0, len(alignments), size):
         yield from run(together(map(fit_one, alignments[first : first + size], trees[first : first + size])))

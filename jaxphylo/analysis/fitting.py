@@ -55,11 +55,13 @@ def fit_gene(
     if donors and OMEGA in intervals:
         intervals[OMEGA] = donors.widen(intervals[OMEGA], top.point[problem.index(OMEGA)])
     estimates = {p.name: estimate(problem, top, p, intervals.get(p)) for p in options.parameters}
-    if codons_alone and _disagree(
-        mixed := estimates[OMEGA.name], alone := codons_alone.parameters[OMEGA.name]
-    ):
-        estimates[OMEGA.name] = _spanning(mixed, alone)
-        notes.append("The proteins pull ω outside the codon rows' own interval, so ω's interval spans both.")
+    if codons_alone and not from_proteins and options.se != "none":
+        mixed, alone = estimates[OMEGA.name], codons_alone.parameters[OMEGA.name]
+        doubt = None if donors else (yield from check_m0(problem, top))
+        if _disagree(mixed, alone) or doubt:
+            estimates[OMEGA.name] = _spanning(mixed, alone)
+            cause = "M0 does not fit these rows" if doubt else "The proteins and the codons disagree"
+            notes.append(f"{cause}, so ω's interval takes in that of the codon rows alone.")
     for parameter in undetermined:
         estimates[parameter.name] = replace(estimates[parameter.name], low=0.0, high=np.inf)
     if not why and free and (headline := free[0]) != ALPHA and estimates[headline.name].undetermined:
@@ -67,7 +69,7 @@ def fit_gene(
         why += REMEDY if from_proteins else "Add sites or rows."
     status, message = _verdict(problem, top, why)
 
-    digests = {alignment.source: alignment.digest} | ({tree.source: tree.digest} if tree.digest else {})
+    digests = [(each.source, each.digest) for each in (alignment, tree)]
     return FitResult(
         name=alignment.name,
         status=status,
@@ -82,8 +84,8 @@ def fit_gene(
         ds_tree=_tree_in(Unit.DS, problem, top) if options.substitution.has_omega else None,
         codon_rows_omega=codons_alone.parameters[OMEGA.name] if codons_alone else None,
         evaluations=errors.optimum.evaluations,
-        notes=(*notes, *errors.notes, *_saturation(problem, top)),
-        provenance=provenance(options, digests | (donors.digests if donors else {})),
+        notes=(*notes, *errors.notes),
+        provenance=provenance(options.record(), digests + (donors.digests if donors else [])),
     )
 
 
@@ -117,20 +119,15 @@ def _verdict(problem: Problem, top: Summit, why_undetermined: str) -> tuple[Stat
         return "not_converged", "The optimiser stopped short of the optimum. Try --restarts 10."
     if why_undetermined:
         return "undetermined", why_undetermined
-    bounded = problem.climb.at_bounds(top.point)
-    for parameter in filter(problem.is_free, problem.parameters):
-        if bounded[index := problem.index(parameter)]:
+    _, steps, low, high, *_ = problem.climb.ascent
+    bounded = (np.minimum(top.point - low, high - top.point) < 0.01) & (steps > 0)
+    for index, parameter in enumerate(problem.parameters):
+        if bounded[index]:
             side = "upper" if top.point[index] > 0 else "lower"
-            return (
-                "boundary",
-                f"{parameter.name} ran to its {side} bound, so only its interval is informative.",
-            )
+            return "boundary", f"{parameter.name} ran to its {side} bound, so its value means little."
+    if count := int(bounded.sum()):
+        return "boundary", (
+            f"{count} of the branches ran to the limit of {LONGEST_BRANCH:g}, so the tree's length and dS "
+            "mean little. Check those rows' alignment, or add closer relatives."
+        )
     return "converged", ""
-
-
-def _saturation(problem: Problem, top: Summit) -> list[str]:
-    first = len(problem.parameters)
-    bounded = problem.climb.at_bounds(top.point) & (problem.climb.ascent.steps > 0)
-    if count := int(bounded[first:].sum()):
-        return [f"Saturated branches, held at the limit of {LONGEST_BRANCH:g}: {count}."]
-    return []

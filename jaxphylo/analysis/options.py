@@ -3,11 +3,14 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count
 from jaxphylo.core.errors import InputError
+from jaxphylo.core.row_kinds import READ_AS
 from jaxphylo.io.model_files import EMPIRICAL_MODELS, read_empirical_model, read_model
 from jaxphylo.models.codon import m0, m6
 from jaxphylo.models.frequencies import CODON_SCHEMES, OTHER_SCHEMES
@@ -42,23 +45,25 @@ class Options:
         for option in ("freqs", "se"):
             if isinstance(value := getattr(self, option), str):
                 object.__setattr__(self, option, value.lower())
-        _check_choice("se", self.se, STANDARD_ERRORS)
+        if self.read_as is not None:
+            check_choice("read-as", self.read_as, READ_AS)
+        check_choice("se", self.se, STANDARD_ERRORS)
         if self.freqs is not None:
             schemes = CODON_SCHEMES if self.substitution.base_space.kind == "codon" else OTHER_SCHEMES
-            _check_choice(
+            check_choice(
                 "freqs", "f61" if self.freqs == "observed" and "f61" in schemes else self.freqs, schemes
             )
-        _check_count("gamma", self.gamma or 0, MOST_GAMMA_CLASSES)
-        _check_count("restarts", self.restarts, MOST_RESTARTS)
-        _check_count("seed", self.seed, 2**63 - 1)
+        check_count("gamma", self.gamma or 0, MOST_GAMMA_CLASSES)
+        check_count("restarts", self.restarts, MOST_RESTARTS)
+        check_count("seed", self.seed, LARGEST_SEED)
         names = [parameter.name for parameter in self.parameters]
         for name, value in self.fixed.items():
             if name not in names:
                 remedy = "Add --gamma K." if name == ALPHA.name else f"It has: {', '.join(names) or 'none'}."
                 raise InputError(f"--fix {name}: model {self.name} has no such parameter. {remedy}")
             low, high = (ALPHA.low, ALPHA.high) if name == ALPHA.name else _FIXED_RANGE
-            if not isinstance(value, Real) or not low <= float(value) <= high:
-                raise InputError(f"--fix {name}={value}: give a number from {low:g} to {high:g}.")
+            as_number(f"fix {name}", value, low, high)
+        object.__setattr__(self, "fix", {name: float(value) for name, value in self.fixed.items()})
 
     @property
     def translates(self) -> bool:
@@ -76,7 +81,7 @@ class Options:
 
     @property
     def fixed(self) -> Mapping[str, float]:
-        return self.fix or {}
+        return as_mapping("fix", self.fix)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -85,12 +90,8 @@ class Options:
     def record(self) -> dict[str, Any]:
         """The options as plain values, for a result's provenance."""
         values = {option.name: getattr(self, option.name) for option in fields(self) if option.init}
-        values |= {
-            name: int(value)
-            for name, value in values.items()
-            if type(value) is not bool and isinstance(value, Integral)
-        }
-        return values | {"model": os.fspath(self.model), "fix": {k: float(v) for k, v in self.fixed.items()}}
+        values |= {name: value.item() for name, value in values.items() if isinstance(value, np.generic)}
+        return values | {"model": os.fspath(self.model)}
 
 
 def _find_model(model: str | os.PathLike[str], code: int) -> Model:
@@ -99,17 +100,7 @@ def _find_model(model: str | os.PathLike[str], code: int) -> Model:
         return CODON_MODELS[name](code)
     if name in EMPIRICAL_MODELS:
         return read_empirical_model(name)
-    if not os.path.exists(model):  # noqa: PTH110 - Path.exists raises on a name that is too long
+    if not os.path.exists(str(model)):  # noqa: PTH110 - Path.exists raises on a name that is too long
         known = ", ".join((*CODON_MODELS, *EMPIRICAL_MODELS))
         raise InputError(f"--model {model}: no such model or file. Choose {known}, or a .toml or .dat file.")
     return read_model(Path(model), code)
-
-
-def _check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InputError(f"--{option} {value}: not a choice here. Choose {', '.join(choices)}.")
-
-
-def _check_count(option: str, value: object, most: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 0 <= int(value) <= most:
-        raise InputError(f"--{option} {value}: give a whole number from 0 to {most}.")

@@ -10,6 +10,7 @@ from jaxphylo.analysis.dataset import Dataset
 from jaxphylo.analysis.options import Options
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.observations import encode
+from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import naming
 from jaxphylo.inference.tasks import Ascent, Climb, Plan, Summit, Surface, Vector
 from jaxphylo.kernels.schedule import pad_to
@@ -87,7 +88,9 @@ class Problem:
     def _why_impossible(self) -> str:
         causes = ["The model allows no path between some observed states; check its zero rates."]
         if not self.frequencies.all():
-            causes.insert(0, "An observed state has frequency zero; choose other --freqs.")
+            causes.insert(
+                0, "Some row has a state or amino acid whose frequency is zero; choose other --freqs."
+            )
         if self.options.fix_branches and (self.dataset.tree.lengths == 0).any():
             causes.insert(
                 0, "Rows differ across a branch of length zero; lengthen it or drop --fix-branches."
@@ -104,7 +107,8 @@ def pose(dataset: Dataset, options: Options, borrowed: Borrowed | None = None) -
 
     units = np.full(dataset.branches, Unit.DS if borrowed else Unit.SUBSTITUTIONS, np.int32)
     if borrowed or options.fix_branches:
-        roots, root_steps = np.sqrt(_given_lengths(dataset)), np.zeros(dataset.branches)
+        require_lengths(dataset.tree)
+        roots, root_steps = np.sqrt(dataset.by_branch(dataset.tree.lengths)), np.zeros(dataset.branches)
     else:
         roots, root_steps = _starting_roots(dataset)
         if model.has_omega:
@@ -150,14 +154,12 @@ def _frequencies(dataset: Dataset, options: Options) -> tuple[str, Float[np.ndar
         return scheme, count_frequencies(scheme, model.base_space, data)
 
 
-def _given_lengths(dataset: Dataset) -> Float[np.ndarray, " branches"]:
-    tree = dataset.tree
+def require_lengths(tree: Tree) -> None:
     if not ((tree.lengths[:-1] >= 0) & (tree.lengths[:-1] <= 1e6)).all():
         raise InputError(
             f"{tree.source}: --fix-branches needs a length from 0 to 1e6 on every branch. "
             "Give them, or drop the option."
         )
-    return dataset.by_branch(tree.lengths)
 
 
 def _starting_roots(

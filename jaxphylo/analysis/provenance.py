@@ -1,22 +1,25 @@
 """How a result was made."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 
-from jaxphylo.analysis.options import Options
 from jaxphylo.core.version import __version__
 from jaxphylo.kernels.runtime import device_name
 
 
-def provenance(options: Options, digests: dict[str, str]) -> dict[str, Any]:
-    """`digests` has the SHA-256 of each input."""
-    record = options.record()
+def provenance(options: dict[str, Any], digests: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """`digests` has each input's source and SHA-256. Inputs from memory may share a source."""
+    inputs: dict[str, str] = {}
+    for source, digest in digests:
+        if digest and inputs.setdefault(source, digest) != digest:
+            inputs[f"{source} ({len(inputs) + 1})"] = digest
     return {
         "version": __version__,
         "jax": jax.__version__,
         "device": device_name(),
-        "seed": record["seed"],
-        "options": record,
-        "inputs": digests,
+        "seed": options["seed"],
+        "options": options,
+        "inputs": inputs,
     }

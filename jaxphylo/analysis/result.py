@@ -114,6 +114,8 @@ class FitResult:
         if self.tree is None:
             return []
         trees = {"length": self.tree, "dN": self.dn_tree, "dS": self.ds_tree}
+        if self.omega_undetermined:
+            trees = {"dN": self.dn_tree}
         return [
             {"node": node + 1, "parent": parent + 1, "name": self.tree.names[node]}
             | {key: float(tree.lengths[node]) for key, tree in trees.items() if tree}
@@ -125,7 +127,7 @@ class FitResult:
         return FitResults([self]).to_frame()
 
     def branches(self) -> "DataFrame":
-        """Each branch's length and, under M0, its dN and dS."""
+        """Each branch's length and, under M0, its dN and dS. Where ω is undetermined, only dN."""
         return _frame(self.branch_rows())
 
     def plot(self) -> "Figure":

@@ -1,20 +1,19 @@
 """`jaxphylo fit`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from jaxphylo.cli.output import claim_folder, with_progress, write_file
-from jaxphylo.core.errors import InputError
+from jaxphylo.cli.options import Fix, Force, Seed, parse_fixed
+from jaxphylo.cli.output import claim_folder, json_line, with_progress, write_files
 
 if TYPE_CHECKING:
     from jaxphylo.analysis.result import FitResults
 
 SUMMARY_FILES = ("results.tsv", "results.jsonl", "results.png")
-GENE_SUFFIXES = (".fitted.nwk", ".branches.tsv")
+GENE_SUFFIXES = (".fitted.nwk", ".dN.nwk", ".branches.tsv")
 
 
 def fit(
@@ -28,9 +27,7 @@ def fit(
     ] = None,
     code: Annotated[int, Option(help="The NCBI number of the genetic code.")] = 1,
     gamma: Annotated[int | None, Option(metavar="K", help="Gamma rates in K classes.")] = None,
-    fix: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Hold a parameter; may be repeated.")
-    ] = None,
+    fix: Fix = None,
     fix_branches: Annotated[bool, Option("--fix-branches", help="Hold the tree's branch lengths.")] = False,
     donors: Annotated[
         str | None, Option(metavar="FOLDER", help="Borrow dS from codon alignments of other genes.")
@@ -43,10 +40,10 @@ def fit(
         str | None, Option(help="codons, protein or rotamers, if the letters mislead.")
     ] = None,
     restarts: Annotated[int, Option(help="Further climbs from random starts.")] = 0,
-    seed: Annotated[int, Option(help="Fixes every random choice.")] = 0,
+    seed: Seed = 0,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object for each alignment.")] = False,
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Write tables, trees and a figure.")] = None,
-    force: Annotated[bool, Option("--force", help="Overwrite files in --out.")] = False,
+    force: Force = False,
 ) -> None:
     """Estimate omega, kappa and branch lengths, with 95% intervals."""
     from jaxphylo.io.alignments import alignment_name, read_alignment
@@ -54,12 +51,12 @@ def fit(
     from jaxphylo.io.trees import read_tree
 
     # Whatever can be refused without JAX is refused before it loads.
-    fixed, batch = _parse_fixed(fix or []), len(alignments) > 1
+    fixed, batch = parse_fixed(fix), len(alignments) > 1
     inputs: list[Any] = alignments if batch else [read_alignment(alignments[0], read_as=read_as)]
     species = None if tree is None else read_tree(tree)
     stems = file_stems(map(alignment_name, alignments))
     if out:
-        claim_folder(out, [*SUMMARY_FILES, *(stem + end for stem in stems for end in GENE_SUFFIXES)], force)
+        claim_folder(out, _file_names(stems), force)
 
     from jaxphylo.analysis.fit import stream_fits
     from jaxphylo.analysis.options import Options
@@ -69,43 +66,40 @@ def fit(
     results = FitResults()
     for result in with_progress(stream_fits(inputs, species, options, donors, batch), len(inputs), "Fitting"):
         results.append(result)
-        if as_json:
-            print(_json_line(result), end="", flush=True)
-    if not as_json:
-        print(results if batch else results[0])
+        if as_json and not out:
+            print(json_line(result.to_dict()), end="", flush=True)
+    # Files first, since a reader of the output may close its pipe.
     if out:
         _write(out, results, stems)
+    if not as_json:
+        print(results if batch else results[0])
+    elif out:
+        print(_json_lines(results), end="")
     raise typer.Exit(int(any(result.status == "failed" for result in results)))
 
 
-def _parse_fixed(settings: list[str]) -> dict[str, float]:
-    fixed: dict[str, float] = {}
-    for setting in settings:
-        name, _, text = map(str.strip, setting.partition("="))
-        try:
-            value = float(text)
-        except ValueError:
-            raise InputError(f"--fix {setting}: write NAME=VALUE, as in --fix kappa=2.5.") from None
-        if fixed.setdefault(name, value) is not value and fixed[name] != value:
-            raise InputError(f"--fix {name} is given two values. Keep one.")
-    return fixed
+def _file_names(stems: list[str]) -> list[str]:
+    return [*SUMMARY_FILES, *(stem + end for stem in stems for end in GENE_SUFFIXES)]
 
 
-def _json_line(result: Any) -> str:
-    return json.dumps(result.to_dict(), allow_nan=False) + "\n"
+def _json_lines(results: "FitResults") -> str:
+    return "".join(json_line(result.to_dict()) for result in results)
 
 
 def _write(folder: Path, results: "FitResults", stems: list[str]) -> None:
     from jaxphylo.io.tables import tsv
-    from jaxphylo.plot.fit import png
+    from jaxphylo.plot.figure import png
 
-    table, lines, picture = (folder / name for name in SUMMARY_FILES)
-    write_file(table, tsv([result.to_row() for result in results]))
-    write_file(lines, "".join(map(_json_line, results)))
+    table, lines, picture = SUMMARY_FILES
+    files: dict[str, str | bytes] = {
+        table: tsv([result.to_row() for result in results]),
+        lines: _json_lines(results),
+    }
     for result, stem in zip(results, stems, strict=True):
-        newick, branches = (folder / (stem + end) for end in GENE_SUFFIXES)
-        if result.tree:
-            write_file(newick, result.tree.newick() + "\n")
-            write_file(branches, tsv(result.branch_rows()))
+        fitted, dn_only, branches = (stem + end for end in GENE_SUFFIXES)
+        name, tree = (dn_only, result.dn_tree) if result.omega_undetermined else (fitted, result.tree)
+        if tree:
+            files |= {name: tree.newick() + "\n", branches: tsv(result.branch_rows())}
     if len(results) == 1 or any(result.parameters for result in results):
-        write_file(picture, png(results[0].plot() if len(results) == 1 else results.plot()))
+        files[picture] = png(results[0].plot() if len(results) == 1 else results.plot())
+    write_files(folder, files, _file_names(stems))

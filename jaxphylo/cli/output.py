@@ -1,10 +1,11 @@
 """What every command does with its results: progress, and the folder named by --out."""
 
+import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from jaxphylo.core.errors import InputError
 
@@ -47,8 +48,18 @@ def claim_folder(folder: Path, names: Iterable[str], force: bool) -> None:
         )
 
 
-def write_file(path: Path, content: str | bytes) -> None:
+def write_files(folder: Path, files: Mapping[str, str | bytes], claimed: Iterable[str] = ()) -> None:
+    """Each file appears whole or not at all. An earlier run's `claimed` files do not stay beside these."""
+    unfinished = folder / f".unfinished-{os.getpid()}"
     try:
-        path.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+        for name, content in files.items():
+            unfinished.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+            unfinished.replace(folder / name)
+        for name in set(claimed) - set(files):
+            (folder / name).unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Choose another --out.") from None
+        raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from None
+
+
+def json_line(record: dict[str, Any]) -> str:
+    return json.dumps(record, allow_nan=False) + "\n"

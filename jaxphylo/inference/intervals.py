@@ -89,7 +89,8 @@ def _profile_end(
         slope = -side * summit.gradient[index] / root
         newton = distance + (Z_95 - root) / slope if slope > 0 and np.isfinite(root) else np.inf
         if abs(root - Z_95) < 0.05 and abs(newton - distance) < 0.05 * distance:
-            return origin.point[index] + side * min(newton, room), visited
+            far = min(newton, room)
+            break
         if far - near < 1e-3 * near:
             break
         if np.isinf(far):
@@ -97,6 +98,10 @@ def _profile_end(
         else:
             distance = newton if near < newton < far else (near + far) / 2
         start = summit.point
+    # Where the profile falls mostly because another coordinate is held at its bound, the data set no end.
+    pressed = climb.at_bounds(summit.point) & (np.arange(len(start)) != index) & (climb.ascent.steps > 0)
+    if np.abs(summit.gradient * summit.point) @ pressed > abs(summit.gradient[index]):
+        far = np.inf
     return origin.point[index] + side * far, visited
 
 

@@ -9,7 +9,7 @@ from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import naming, quoted
 from jaxphylo.io.blocks import read_clustal, read_stockholm
-from jaxphylo.io.fasta import read_fasta
+from jaxphylo.io.fasta import is_fasta, read_fasta
 from jaxphylo.io.nexus import is_nexus, read_nexus
 from jaxphylo.io.phylip import HEADER, read_phylip
 from jaxphylo.io.records import Records
@@ -17,7 +17,6 @@ from jaxphylo.io.text import read_text
 
 # Dots before these are often part of the name, as in gene.1.fasta and gene.2.fasta.
 _SUFFIXES = re.compile(r"(?<=.)(?:\.(?:aln|fa|fas|fasta))?(?:\.[A-Za-z]\w*)?(?:\.gz)?$", re.IGNORECASE)
-_FASTA = re.compile(r"(?:\s*+[;#].*+)*+\s*+>")
 _CLUSTAL = re.compile(r"CLUSTAL|MUSCLE|PROBCONS|MSAPROBS|Kalign|Biopython", re.IGNORECASE)
 
 
@@ -50,7 +49,7 @@ def _read_records(text: str, file_name: str) -> Records:
         return read_nexus(text)
     if first_line.upper().startswith("# STOCKHOLM"):
         return read_stockholm(text)
-    if _FASTA.match(text):
+    if is_fasta(text):
         return read_fasta(text, named_a2m=file_name.lower().removesuffix(".gz").endswith((".a2m", ".a3m")))
     if HEADER.fullmatch(first_line):
         return read_phylip(text)

@@ -8,13 +8,23 @@ from jaxphylo.core.wording import counted, quoted
 from jaxphylo.io.newick import read_first_tree
 from jaxphylo.io.records import Records, Rows
 
+_START = re.compile(r"(?:\s*+[;#].*+)*+\s*+>")
 _INSERTED = string.ascii_lowercase + "."
 _MATCH_COLUMNS = re.compile(r"[*?-]*+[A-Z][A-Z*?-]*+")
 _DROP_INSERTIONS = str.maketrans("", "", _INSERTED)
 _MARK_INSERTIONS = str.maketrans(dict.fromkeys(_INSERTED, ".") | dict.fromkeys(string.ascii_uppercase, "-"))
 
 
+def is_fasta(text: str) -> bool:
+    return bool(_START.match(text))
+
+
 def read_fasta(text: str, *, named_a2m: bool = False) -> Records:
+    records = split_fasta(text)
+    return _resolve_insertions(records.rows, named_a2m)._replace(tree=records.tree)
+
+
+def split_fasta(text: str) -> Records:
     """A row's name is its whole header line. White space is kept, since it may separate tokens."""
     entries: list[tuple[str, list[str]]] = []
     tree = None
@@ -28,8 +38,7 @@ def read_fasta(text: str, *, named_a2m: bool = False) -> Records:
             break
         elif line and entries and not line.startswith((";", "#")):
             entries[-1][1].append(line)
-    rows = [(name, "\n".join(pieces)) for name, pieces in entries]
-    return _resolve_insertions(rows, named_a2m)._replace(tree=tree)
+    return Records([(name, "\n".join(pieces)) for name, pieces in entries], tree=tree)
 
 
 def _resolve_insertions(rows: Rows, named_a2m: bool) -> Records:

@@ -46,7 +46,7 @@ def compress_patterns(
 ) -> tuple[Int[np.ndarray, "tips patterns"], Float[np.ndarray, " patterns"]]:
     """The distinct columns, sorted so that neighbours share subtree patterns, and their counts."""
     columns = np.ascontiguousarray(codes.T)
-    as_bytes = columns.view(np.dtype((np.void, columns.strides[0]))).ravel()
+    as_bytes = columns.view(np.dtype((np.void, len(codes) * columns.itemsize))).ravel()
     _, first, counts = np.unique(as_bytes, return_index=True, return_counts=True)
     return codes[:, first], counts.astype(float)
 

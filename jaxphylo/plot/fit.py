@@ -1,6 +1,5 @@
 """Figures of fits."""
 
-import io
 import math
 from collections.abc import Sequence
 
@@ -11,24 +10,11 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from jaxphylo.analysis.report import interval_text, value_text
 from jaxphylo.analysis.result import Estimate, FitResult
 from jaxphylo.core.errors import InputError
+from jaxphylo.plot.figure import COLOUR, NotebookFigure
 from jaxphylo.plot.tree import MOST_NAMED_TIPS, draw_tree, short_label
 
 SYMBOLS = {"omega": "ω", "kappa": "κ", "alpha": "α", "codon_rows_omega": "ω, codon rows"}
-COLOUR = "#1f5fa8"
 MOST_NAMED_GENES = 60
-
-
-class NotebookFigure(Figure):
-    """Shows itself in a notebook without pyplot, which would keep every figure alive."""
-
-    def _repr_png_(self) -> bytes:
-        return png(self, dpi=100)
-
-
-def png(figure: Figure, dpi: int = 150) -> bytes:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=dpi)
-    return picture.getvalue()
 
 
 def plot_fit(result: FitResult) -> Figure:

@@ -1,5 +1,6 @@
 import json
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import twins
@@ -168,3 +169,26 @@ def test_a_fit_too_large_for_memory_is_refused(monkeypatch):
     monkeypatch.setattr(problem, "MOST_BYTES", 1 << 20)
     with pytest.raises(jp.InputError, match="over the limit"):
         jp.fit(GLOBIN, TREE)
+
+
+def test_one_site_and_scalars_from_numpy_and_jax():
+    rows, fix = {"human": "GTG", "rat": "GCG"}, {"omega": jnp.array(0.5), "kappa": np.float32(2)}
+    result = jp.fit(rows, "(human:0.1,rat:0.2);", freqs="equal", fix=fix, fix_branches=np.True_)
+    assert result.lnL == pytest.approx(
+        twins.m0_log_likelihood(jp.Alignment.from_rows(rows), result.tree, 0.5, 2)
+    )
+    assert json.loads(json.dumps(result.to_dict()))["provenance"]["options"]["fix"] == {
+        "omega": 0.5,
+        "kappa": 2,
+    }
+
+
+def test_saturated_silent_sites_leave_omega_no_lower_end():
+    random = np.random.default_rng(0)
+    rows = {
+        name: "".join(
+            random.choice([c for c in twins.CODONS if twins.AMINO_ACID[c] == letter]) for letter in row
+        )
+        for name, row in zip(GLOBIN.names[:2], GLOBIN.translate().rows, strict=False)
+    }
+    assert jp.fit(rows, freqs="equal").parameters["omega"].low == 0

@@ -75,3 +75,27 @@ def test_too_few_donors_and_a_species_that_none_has(donors):
         jp.fit(proteins, TREE, donors=donors[:1])
     with pytest.raises(jp.InputError, match=f"no donor has {donors[0].names[-1]}"):
         jp.fit(proteins, TREE, donors=[gene.select(range(6)) for gene in donors])
+
+
+def test_real_proteins_do_not_narrow_what_a_codon_fragment_tells():
+    codons, tree = jp.example("globin")
+    rows = dict(zip(codons.names, codons.translate().rows, strict=True))
+    whole = dict(zip(codons.names, codons.rows, strict=True))
+    omega = jp.fit(rows | {"human": whole["human"], "rat": whole["rat"][:30] + "-" * 825}, tree).parameters[
+        "omega"
+    ]
+    assert omega.low < 0.166 < omega.high
+
+
+def test_an_undetermined_omega_leaves_only_dn_in_the_tables():
+    assert set(jp.fit(*jp.example("globin"), "M5").branches()) == {"node", "parent", "name", "dN"}
+
+
+def test_donors_must_be_distinct_overlap_and_have_named_species(donors):
+    proteins = simulated(50).translate()
+    with pytest.raises(jp.InputError, match="at least 2"):
+        jp.fit(proteins, TREE, donors=[donors[0], donors[0].select(range(7))])
+    with pytest.raises(jp.InputError, match="no donor has both"):
+        jp.fit(proteins, TREE, donors=[simulated(400, seed=k).select(range(k, k + 4)) for k in (0, 4)])
+    with pytest.raises(jp.InputError, match="row numbers"):
+        jp.fit(proteins, TREE.with_tip_names("12345678"), donors=donors)

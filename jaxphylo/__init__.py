@@ -10,31 +10,45 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.version import __version__
 
 if TYPE_CHECKING:
-    from jaxphylo.analysis.examples import example
+    from jaxphylo.analysis.examples import example, example_structures
     from jaxphylo.analysis.fit import fit, fit_many
     from jaxphylo.analysis.likelihood import likelihood
+    from jaxphylo.analysis.pairs.align import align, log_posterior
+    from jaxphylo.analysis.pairs.distances import DistancesResult, distances
+    from jaxphylo.analysis.pairs.result import AlignResult
     from jaxphylo.analysis.result import Estimate, FitResult, FitResults
     from jaxphylo.core.alignment import Alignment
+    from jaxphylo.core.protein import Protein
     from jaxphylo.core.tree import Tree
     from jaxphylo.io.alignments import read_alignment
+    from jaxphylo.io.structures import read_structure
     from jaxphylo.io.trees import read_tree
 
 _HOMES = {
+    "AlignResult": "analysis.pairs.result",
     "Alignment": "core.alignment",
+    "DistancesResult": "analysis.pairs.distances",
     "Estimate": "analysis.result",
     "FitResult": "analysis.result",
     "FitResults": "analysis.result",
+    "Protein": "core.protein",
     "Tree": "core.tree",
+    "align": "analysis.pairs.align",
+    "distances": "analysis.pairs.distances",
     "example": "analysis.examples",
+    "example_structures": "analysis.examples",
     "fit": "analysis.fit",
     "fit_many": "analysis.fit",
     "likelihood": "analysis.likelihood",
+    "log_posterior": "analysis.pairs.align",
     "read_alignment": "io.alignments",
+    "read_structure": "io.structures",
     "read_tree": "io.trees",
 }
 __all__ = [
-    "Alignment", "Estimate", "FitResult", "FitResults", "InputError", "Tree", "__version__",
-    "example", "fit", "fit_many", "likelihood", "read_alignment", "read_tree",
+    "AlignResult", "Alignment", "DistancesResult", "Estimate", "FitResult", "FitResults", "InputError",
+    "Protein", "Tree", "__version__", "align", "distances", "example", "example_structures", "fit",
+    "fit_many", "likelihood", "log_posterior", "read_alignment", "read_structure", "read_tree",
 ]  # fmt: skip
 
 

@@ -17,13 +17,11 @@ from jaxphylo.analysis.result import FitResult, FitResults
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.tree import Tree
-from jaxphylo.inference.batch import WIDEST_BATCH, run
-from jaxphylo.inference.tasks import Plan, together
+from jaxphylo.inference.batch import in_order, run, stream
+from jaxphylo.inference.tasks import Plan
 from jaxphylo.io.alignments import alignment_name
 from jaxphylo.io.convert import as_alignment, as_tree
 from jaxphylo.kernels import runtime
-
-GENES_PER_CORE = 16
 
 
 def fit(
@@ -91,7 +89,7 @@ def fit_many(
 def stream_fits(
     alignments: list[Any], tree: Any, options: Options, donors: Any = None, keep_going: bool = True
 ) -> Iterator[FitResult]:
-    """Results in input order, a batch at a time, so that memory does not grow with the number of genes."""
+    """Results in input order, as they come. Only the genes being fitted are held in memory."""
     if not isinstance(tree, list | tuple):
         trees = [None if tree is None else as_tree(tree)] * len(alignments)
     elif len(trees := list(tree)) != len(alignments):
@@ -128,6 +126,4 @@ def stream_fits(
         if options.fix_branches:
             require_lengths(as_tree(trees[0]))
         donors_on(trees[0])
-    size = WIDEST_BATCH if runtime.on_accelerator() else GENES_PER_CORE * runtime.core_count()
-    for first in range(0, len(alignments), size):
-        yield from run(together(map(fit_one, alignments[first : first + size], trees[first : first + size])))
+    yield from in_order(stream(map(fit_one, alignments, trees)))

@@ -1,6 +1,7 @@
-"""Neighbour joining (Saitou & Nei 1987), for when the user has no tree."""
+"""Neighbour joining (Saitou & Nei 1987), also where some distances are unknown."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
@@ -10,6 +11,8 @@ from jaxphylo.core.tree import Tree
 
 # Joining takes cubic time: about ten seconds at this size.
 MOST_JOINED = 2000
+MOST_REFILLS = 20
+NEAREST_WITNESSES = 24
 
 
 def pairwise_distances(data: Observations) -> Float[np.ndarray, "rows rows"]:
@@ -56,3 +59,60 @@ def neighbour_joining(distances: Float[np.ndarray, "tips tips"], names: Sequence
         distances, nodes = distances[:-1, :-1], nodes[:-1]
     join(nodes, distances.sum(1) - distances.sum() / 4)
     return Tree.from_parents(parents, [*names, *[""] * (len(parents) - len(names))], lengths)
+
+
+def supported_tree(
+    distances: Float[np.ndarray, "tips tips"], replicates: Iterable[np.ndarray], names: Sequence[str]
+) -> Tree | None:
+    """The tree of the tips that can be placed, where NaN is an unknown distance.
+
+    Each inner node is named by the percentage of the replicates whose tree has its split.
+    """
+    kept = np.argsort(names)
+    while (unknown := np.isnan(_completed(distances[np.ix_(kept, kept)])).sum(1)).any():
+        kept = np.delete(kept, unknown.argmax())
+    if len(kept) < 2:
+        return None
+    tips, cells = [names[tip] for tip in kept], np.ix_(kept, kept)
+    tree = _join_known(distances[cells], tips)
+    found = [set(_splits(_join_known(replicate[cells], tips))) for replicate in replicates]
+    support = [f"{100 * np.mean([split in each for each in found]):.0f}" for split in _splits(tree)]
+    return replace(
+        tree, names=(*(name or share for name, share in zip(tree.names[:-1], support, strict=False)), "")
+    )
+
+
+def _splits(tree: Tree) -> list[bytes]:
+    sides = tree.clades()[:, np.argsort(tree.tip_names)]
+    return [side.tobytes() for side in sides ^ sides[:, :1]]
+
+
+def _join_known(distances: Float[np.ndarray, "tips tips"], names: Sequence[str]) -> Tree:
+    """An unknown distance takes the tree's own value until it settles, and so pulls on no branch."""
+    unknown, filled = np.isnan(distances), _completed(distances)
+    for _ in range(MOST_REFILLS):
+        tree = neighbour_joining(filled, names)
+        if not unknown.any():
+            break
+        order = np.argsort(tree.tip_names)[np.argsort(np.argsort(names))]
+        before, filled = filled, np.where(unknown, tree.path_lengths()[np.ix_(order, order)], distances)
+        if np.allclose(before, filled, rtol=1e-3):
+            break
+    return tree
+
+
+def _completed(distances: Float[np.ndarray, "tips tips"]) -> Float[np.ndarray, "tips tips"]:
+    """Guess unknown distances by the four-point condition, which needs two tips that both ends are tied to."""
+    filled = distances.copy()
+    while True:
+        before = filled.copy()
+        for i, j in np.argwhere(np.triu(np.isnan(before))):
+            detours = before[i] + before[j]
+            near = np.argsort(detours)[: min(NEAREST_WITNESSES, np.isfinite(detours).sum())]
+            sums = before[i, near, None] + before[j, near]
+            guesses = (np.maximum(sums, sums.T) - before[np.ix_(near, near)])[np.triu_indices(len(near), 1)]
+            if (count := np.isfinite(guesses).sum()) > 0:
+                # A quartet in which i and j are neighbours overestimates, and the very least is mostly noise.
+                filled[i, j] = filled[j, i] = np.sort(guesses)[count // 4]
+        if np.isnan(filled).sum() == np.isnan(before).sum():
+            return filled

@@ -1,20 +1,16 @@
-"""Results for people: the same rows as text for a terminal and as HTML for a notebook."""
+"""The reports of fits."""
 
 import math
-import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from html import escape
 from typing import TYPE_CHECKING
 
+from jaxphylo.analysis.page import Page, Rows
 from jaxphylo.core.wording import counted, first_few
 
 if TYPE_CHECKING:
     from jaxphylo.analysis.result import Estimate, FitResult
 
-Rows = list[list[str]]
-WIDTH = 100
-MOST_ROWS_IN_NOTEBOOK = 30
 MOST_REMARKS = 12
 LABELS = {"codon_rows_omega": "omega, codon rows alone"}
 
@@ -97,51 +93,9 @@ def _batch_remarks(results: Sequence["FitResult"]) -> list[str]:
     return [", ".join(f"{count} {status}" for status, count in counts.items()), *failures, *remarks]
 
 
-def _text_table(rows: Rows) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+def fit_page(result: "FitResult") -> Page:
+    return Page(_title(result), _estimate_rows(result), [_summary(result), result.message], result.notes)
 
 
-def _wrapped(paragraphs: Sequence[str]) -> list[str]:
-    wrapper = textwrap.TextWrapper(WIDTH, "  ", "    ", break_long_words=False, break_on_hyphens=False)
-    return [wrapper.fill(text) for text in paragraphs if text]
-
-
-def _printable(lines: Sequence[str]) -> str:
-    """A name must not carry control codes to the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
-
-
-def fit_text(result: "FitResult") -> str:
-    remarks = [_summary(result), result.message, *(f"Note: {note}" for note in result.notes)]
-    return _printable([_title(result), *_text_table(_estimate_rows(result)), *_wrapped(remarks)])
-
-
-def fits_text(results: Sequence["FitResult"]) -> str:
-    return _printable([*_text_table(_batch_rows(results)), "", *_wrapped(_batch_remarks(results))])
-
-
-def _html_table(rows: Rows) -> str:
-    lines = [
-        "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in row)
-        for row, tag in zip(rows, ["th", *["td"] * len(rows)], strict=False)
-    ]
-    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
-
-
-def _html(title: str, rows: Rows, paragraphs: Sequence[str]) -> str:
-    body = "".join(f"<p>{escape(text)}</p>" for text in paragraphs if text)
-    # The classes keep MathJax from reading a name with two dollar signs as a formula.
-    return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b>{_html_table(rows)}{body}</div>'
-
-
-def fit_html(result: "FitResult") -> str:
-    return _html(_title(result), _estimate_rows(result), [_summary(result), result.message, *result.notes])
-
-
-def fits_html(results: Sequence["FitResult"]) -> str:
-    most = MOST_ROWS_IN_NOTEBOOK
-    more = f"These are the first {most}; .to_frame() has all." if len(results) > most else ""
-    return _html(
-        counted(len(results), "fit"), _batch_rows(results[:most]), [more, *_batch_remarks(results)[:most]]
-    )
+def fits_page(results: Sequence["FitResult"]) -> Page:
+    return Page(counted(len(results), "fit"), _batch_rows(results), _batch_remarks(results))

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from jaxphylo.analysis import report
+from jaxphylo.analysis.page import Page, Shown
 from jaxphylo.core.tree import Tree
+from jaxphylo.io.tables import data_frame
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +41,7 @@ def _length(tree: Tree | None) -> float | None:
 
 
 @dataclass(frozen=True, repr=False)
-class FitResult:
+class FitResult(Shown):
     """One alignment's fit. Read `status` first; unless it is "converged", `message` says why.
 
     `tree` has expected substitutions per site as its lengths; under M0, `dn_tree` and `ds_tree` have dN
@@ -128,7 +130,7 @@ class FitResult:
 
     def branches(self) -> "DataFrame":
         """Each branch's length and, under M0, its dN and dS. Where ω is undetermined, only dN."""
-        return _frame(self.branch_rows())
+        return data_frame(self.branch_rows())
 
     def plot(self) -> "Figure":
         """The fitted tree, and the estimates with their intervals."""
@@ -136,18 +138,15 @@ class FitResult:
 
         return plot_fit(self)
 
-    def __repr__(self) -> str:
-        return report.fit_text(self)
-
-    def _repr_html_(self) -> str:
-        return report.fit_html(self)
+    def _page(self) -> Page:
+        return report.fit_page(self)
 
 
-class FitResults(list[FitResult]):
+class FitResults(Shown, list[FitResult]):
     """A list of fits that shows itself as a table."""
 
     def to_frame(self) -> "DataFrame":
-        return _frame([result.to_row() for result in self])
+        return data_frame([result.to_row() for result in self])
 
     def plot(self, parameter: str | None = None) -> "Figure":
         """Every gene's estimate and interval of one parameter, by default the model's first."""
@@ -155,16 +154,5 @@ class FitResults(list[FitResult]):
 
         return plot_fits(self, parameter)
 
-    def __repr__(self) -> str:
-        return report.fits_text(self)
-
-    def _repr_html_(self) -> str:
-        return report.fits_html(self)
-
-
-def _frame(rows: list[dict[str, Any]]) -> "DataFrame":
-    from pandas import DataFrame
-
-    return DataFrame(
-        [{key: math.nan if value is None else value for key, value in row.items()} for row in rows]
-    )
+    def _page(self) -> Page:
+        return report.fits_page(self)

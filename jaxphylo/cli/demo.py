@@ -4,7 +4,7 @@ import jaxphylo as jp
 
 
 def demo() -> None:
-    """Run each capability on bundled real genes."""
+    """Run each capability on bundled real data."""
     codons, tree = jp.example("globin")
     analyses = {
         "ω and κ from codons": (codons, "M0"),
@@ -18,4 +18,9 @@ def demo() -> None:
     for title, (alignment, model) in analyses.items():
         print(f"== {title}", flush=True)
         print(jp.fit(alignment, tree, model), end="\n\n")
-    print("Next: jaxphylo fit YOUR_ALIGNMENT --tree YOUR_TREE")
+    globins = jp.example_structures()
+    print("== The distance between two structures, and their alignment", flush=True)
+    print(jp.align(globins["human_alpha"], globins["earthworm_a"]), end="\n\n")
+    print("== A tree from structures", flush=True)
+    print(jp.distances(globins), end="\n\n")
+    print("Next: jaxphylo fit YOUR_ALIGNMENT --tree YOUR_TREE, or jaxphylo align A.pdb B.pdb")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from jaxphylo.cli.options import Fix, Force, Seed, parse_fixed
+from jaxphylo.cli.options import AsJson, Fix, Force, Out, Seed, parse_fixed
 from jaxphylo.cli.output import claim_folder, json_line, with_progress, write_files
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ def fit(
     ] = None,
     restarts: Annotated[int, Option(help="Further climbs from random starts.")] = 0,
     seed: Seed = 0,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object for each alignment.")] = False,
-    out: Annotated[Path | None, Option(metavar="FOLDER", help="Write tables, trees and a figure.")] = None,
+    as_json: AsJson = False,
+    out: Out = None,
     force: Force = False,
 ) -> None:
     """Estimate omega, kappa and branch lengths, with 95% intervals."""

@@ -8,12 +8,13 @@ import typer
 
 from jaxphylo.cli.demo import demo
 from jaxphylo.cli.fit import fit
+from jaxphylo.cli.pairs import align, distances
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(fit)
-app.command()(demo)
+for command in (fit, align, distances, demo):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -28,7 +29,7 @@ def _jaxphylo(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Fast phylogenetic likelihoods: omega and kappa from codons, proteins or both."""
+    """Fast phylogenetic likelihoods: omega and kappa from codons or proteins; distances from structures."""
 
 
 def main() -> None:

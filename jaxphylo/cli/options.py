@@ -1,11 +1,14 @@
 """Options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from jaxphylo.core.errors import InputError
 
+AsJson = Annotated[bool, Option("--json", help="Print only JSON, one object on each line.")]
+Out = Annotated[Path | None, Option(metavar="FOLDER", help="Write tables, figures and the like.")]
 Fix = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Hold a parameter; may be repeated.")]
 Force = Annotated[bool, Option("--force", help="Overwrite files in --out.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]

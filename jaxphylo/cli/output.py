@@ -53,12 +53,29 @@ def write_files(folder: Path, files: Mapping[str, str | bytes], claimed: Iterabl
     unfinished = folder / f".unfinished-{os.getpid()}"
     try:
         for name, content in files.items():
-            unfinished.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+            unfinished.write_bytes(_as_bytes(content))
             unfinished.replace(folder / name)
         for name in set(claimed) - set(files):
             (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from None
+
+
+def changed_files(folder: Path, files: Mapping[str, str | bytes], claimed: Iterable[str]) -> list[str]:
+    """Those that `write_files` would change or remove."""
+    return [
+        name
+        for name in claimed
+        if not (
+            name in files
+            and (folder / name).is_file()
+            and (folder / name).read_bytes() == _as_bytes(files[name])
+        )
+    ]
+
+
+def _as_bytes(content: str | bytes) -> bytes:
+    return content.encode(errors="replace") if isinstance(content, str) else content
 
 
 def json_line(record: dict[str, Any]) -> str:

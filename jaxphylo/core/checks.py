@@ -27,6 +27,10 @@ def as_mapping(option: str, value: object) -> Mapping[str, Any]:
 
 def as_number(setting: str, value: Any, low: float, high: float) -> float:
     """From any scalar, JAX's included."""
-    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) or not low <= float(value) <= high:
+    if (
+        not hasattr(value, "__float__")
+        or getattr(value, "shape", ()) != ()
+        or not low <= float(value) <= high
+    ):
         raise InputError(f"--{setting}={value}: give a number from {low:g} to {high:g}.")
     return float(value)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxphylo.core.errors import InputError
@@ -73,6 +73,19 @@ class Tree:
     @property
     def tip_names(self) -> tuple[str, ...]:
         return tuple(self.names[tip] for tip in self.tips)
+
+    def path_lengths(self) -> Float[np.ndarray, "tips tips"]:
+        """The distance between every two tips."""
+        below = self.clades()[:-1]
+        shared = (below.T * self.lengths[:-1]) @ below
+        return shared.diagonal()[:, None] + shared.diagonal() - 2 * shared
+
+    def clades(self) -> Bool[np.ndarray, "nodes tips"]:
+        """Which tips lie below each node."""
+        below = np.arange(len(self.parents))[:, None] == self.tips
+        for node, parent in enumerate(self.parents[:-1].tolist()):
+            below[parent] |= below[node]
+        return below
 
     def with_lengths(self, lengths: ArrayLike) -> "Tree":
         """The same tree with new lengths, one for each node."""

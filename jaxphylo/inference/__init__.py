@@ -1,1 +1,1 @@
-"""The batched optimiser and its intervals. Knows no biology."""
+"""The batched optimiser, its intervals, and the sampler. Knows no biology."""

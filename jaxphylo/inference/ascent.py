@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
 from jaxtyping import Array, Float
 
 from jaxphylo.inference.tasks import Ascent, Summit
+from jaxphylo.kernels.loops import choose
 
 MEMORY = 24
 # No coordinate moves further in one step: a leap onto a saturated plateau has no way back.
@@ -45,7 +45,7 @@ def maximise(evaluate: Evaluate, ascent: Ascent, terms: int) -> Summit:
         scaled, descent = (point - start) / jnp.where(steps > 0, steps, 1), -gradient * movable
         # A step over negative curvature would spoil the metric; a step of nothing is ignored instead.
         informative = ~first & ((scaled - state.memory.params) @ (descent - state.memory.updates) > 0)
-        memory = _choose(informative, state.memory, state.memory._replace(params=scaled, updates=descent))
+        memory = choose(informative, state.memory, state.memory._replace(params=scaled, updates=descent))
         update, memory = lbfgs.update(descent, memory, scaled)
         direction = -update * movable
         gain = jnp.maximum(gradient @ direction, descent @ descent) / 2
@@ -62,13 +62,9 @@ def maximise(evaluate: Evaluate, ascent: Ascent, terms: int) -> Summit:
             stride=state.stride * shrink,
             finished=first | stalled,
         )
-        return _choose(improved, onward, back)
+        return choose(improved, onward, back)
 
     zero, no = jnp.zeros_like(start), jnp.array(False)
     nowhere = Summit(start, jnp.array(-jnp.inf), zero, jnp.zeros(terms), jnp.array(jnp.inf), jnp.array(0), no)
     initial = _State(nowhere, zero, jnp.ones(()), lbfgs.init(zero), no)
     return lax.while_loop(lambda s: ~s.finished & (s.best.evaluations < budget), advance, initial).best
-
-
-def _choose(condition: Array, if_true: Any, if_false: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

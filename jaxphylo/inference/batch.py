@@ -1,93 +1,125 @@
-"""Run the climbs that plans ask for, on every core or on the accelerator."""
+"""Run the jobs that plans ask for, on every core or on the accelerator."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
 
+from jaxphylo.inference.climbing import climbing_job
 from jaxphylo.inference.compiled import compiled, signature
-from jaxphylo.inference.tasks import Ascent, Climb, Plan, Result, Summit
+from jaxphylo.inference.tasks import Climb, Job, Plan, Result
 from jaxphylo.kernels import runtime
 
-# Climbs that run at once hold at most this much between them, unless one alone needs more.
+# Jobs that run at once hold at most this much between them, unless one alone needs more.
 BATCH_BYTES = 8 << 30
 WIDEST_BATCH = 256
+# Enough that a core has a job waiting while the host prepares the next.
+PLANS_PER_CORE = 2
+
+_room = threading.Condition()
+_held: list[int] = []
 
 
 def run(plan: Plan[Result]) -> Result:
-    summits: Any = None
-    with ThreadPoolExecutor(runtime.core_count()) as threads:
-        while True:
-            try:
-                climbs = plan.send(summits)
-            except StopIteration as end:
-                return end.value
-            summits = _climb_all(climbs, threads)
+    ((_, result),) = stream([plan])
+    return result
 
 
-def _arguments(climb: Climb) -> tuple[Any, Any, Ascent]:
-    return jax.tree.map(np.asarray, (climb.surface.shared, climb.surface.shards, climb.ascent))
+def stream(plans: Iterable[Plan[Result]]) -> Iterator[tuple[int, Result]]:
+    """Each plan's number and result, as it ends. The next plan then starts, so none waits for the slowest."""
+    width = WIDEST_BATCH if runtime.on_accelerator() else PLANS_PER_CORE * runtime.core_count()
+    waiting, threads = enumerate(plans), ThreadPoolExecutor(runtime.core_count())
+    running: dict[int, tuple[Plan[Result], list[Future] | None]] = {}
+    try:
+        while running := running | {i: (plan, None) for i, plan in islice(waiting, width - len(running))}:
+            busy = {
+                index: [f for f in futures or [] if not f.done()] for index, (_, futures) in running.items()
+            }
+            if all(busy.values()):
+                wait([future for futures in busy.values() for future in futures], return_when=FIRST_COMPLETED)
+            asked: dict[int, list[Job]] = {}
+            for index in (index for index, futures in busy.items() if not futures):
+                plan, futures = running[index]
+                try:
+                    jobs = plan.send(futures and [future.result() for future in futures])  # type: ignore[arg-type]
+                except StopIteration as end:
+                    del running[index]
+                    yield index, end.value
+                else:
+                    asked[index] = list(map(_as_job, jobs))
+            started = iter(_start([job for jobs in asked.values() for job in jobs], threads))
+            running |= {i: (running[i][0], list(islice(started, len(jobs)))) for i, jobs in asked.items()}
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
-def _climb_all(climbs: list[Climb], threads: ThreadPoolExecutor) -> list[Summit]:
-    arguments = [_arguments(climb) for climb in climbs]
-    alike: dict[Hashable, list[int]] = defaultdict(list)
-    for index, climb in enumerate(climbs):
-        alike[climb.surface.function, signature(arguments[index])].append(index)
-    summits: dict[int, Summit] = {}
-    for indices in alike.values():
-        surface = climbs[indices[0]].surface
-        shards = len(jax.tree.leaves(surface.shards)[0])
-        room = max(1, BATCH_BYTES // surface.working_bytes)
-        group = [arguments[index] for index in indices]
-        if runtime.on_accelerator():
-            size = min(WIDEST_BATCH, 1 << room.bit_length() - 1)
-            batches = (group[i : i + size] for i in range(0, len(group), size))
-            found = [s for batch in batches for s in _climb_stacked(surface.function, surface.terms, batch)]
+def in_order(numbered: Iterable[tuple[int, Result]]) -> Iterator[Result]:
+    early, turn = {}, 0
+    for index, result in numbered:
+        early[index] = result
+        while turn in early:
+            yield early.pop(turn)
+            turn += 1
+
+
+def _as_job(asked: Climb | Job) -> Job:
+    job = climbing_job(asked) if isinstance(asked, Climb) else asked
+    return job._replace(arguments=jax.tree.map(np.asarray, job.arguments))
+
+
+def _start(jobs: Sequence[Job], threads: ThreadPoolExecutor) -> list[Future]:
+    """An accelerator wants its jobs stacked, and a CPU one in each core's cache."""
+    if runtime.on_accelerator():
+        return list(map(_finished, _run_stacked(jobs)))
+    futures = []
+    for job in jobs:
+        program = compiled(job.build, job.settings, job.arguments, job.devices)
+        if job.devices > 1:
+            futures.append(_finished(program(job.arguments)))
         else:
-            # A CPU wants one climb in each core's cache; a sharded climb already has every core.
-            program = compiled(climbing, (surface.function, surface.terms, shards, False), group[0], shards)
-            apply = threads.map if shards == 1 and room >= runtime.core_count() else map
-            found = list(apply(program, group))
-        summits.update(zip(indices, found, strict=True))
-    return [summits[index] for index in range(len(climbs))]
+            futures.append(threads.submit(_within_memory, program, job))
+    return futures
 
 
-def _climb_stacked(function: Callable, terms: int, batch: list[Any]) -> list[Summit]:
-    padded = batch + batch[-1:] * ((1 << (len(batch) - 1).bit_length()) - len(batch))
-    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
-    summits = compiled(climbing, (function, terms, 1, True), stacked)(stacked)
-    return [Summit(*(field[index] for field in summits)) for index in range(len(batch))]
+def _within_memory(program: Callable, job: Job) -> Any:
+    with _room:
+        _room.wait_for(lambda: not _held or sum(_held) + job.working_bytes <= BATCH_BYTES)
+        _held.append(job.working_bytes)
+    try:
+        return program(job.arguments)
+    finally:
+        with _room:
+            _held.remove(job.working_bytes)
+            _room.notify_all()
 
 
-def climbing(function: Callable, terms: int, shards: int, stacked: bool) -> Callable[[Any], Summit]:
-    """The whole optimisation as one function of (shared, shards, ascent), with no call back to the host."""
-    # A program found in the cache is never traced, and then optax need not be loaded.
-    from jaxphylo.inference.ascent import maximise
+def _finished(answer: Any) -> Future:
+    future: Future = Future()
+    future.set_result(answer)
+    return future
 
-    def climb(arguments: tuple[Any, Any, Ascent]) -> Summit:
-        shared, own_shards, ascent = arguments
-        shard = jax.tree.map(lambda array: array[0], own_shards)
 
-        def evaluate(point: jax.Array) -> Any:
-            (value, values), gradient = jax.value_and_grad(function, has_aux=True)(point, shared, shard)
-            if shards > 1:
-                value, gradient = jax.lax.psum((value, gradient), "shards")
-            return (value, values), gradient
+def _run_stacked(jobs: Sequence[Job]) -> list[Any]:
+    alike: dict[Hashable, list[int]] = defaultdict(list)
+    for index, job in enumerate(jobs):
+        alike[job.build, job.settings, signature(job.arguments)].append(index)
+    answers: dict[int, Any] = {}
+    for indices in alike.values():
+        build, settings, _, working_bytes, _ = jobs[indices[0]]
+        size = min(WIDEST_BATCH, 1 << max(1, BATCH_BYTES // working_bytes).bit_length() - 1)
+        for batch in (indices[first : first + size] for first in range(0, len(indices), size)):
+            padded = batch + batch[-1:] * ((1 << (len(batch) - 1).bit_length()) - len(batch))
+            arguments = jax.tree.map(lambda *leaves: np.stack(leaves), *(jobs[i].arguments for i in padded))
+            found = compiled(stacked, (build, *settings), arguments)(arguments)
+            answers |= {index: jax.tree.map(itemgetter(row), found) for row, index in enumerate(batch)}
+    return [answers[index] for index in range(len(jobs))]
 
-        return maximise(evaluate, ascent, terms)
 
-    if shards == 1:
-        return jax.vmap(climb) if stacked else climb
-    whole, split = PartitionSpec(), PartitionSpec("shards")
-    return jax.shard_map(
-        climb,
-        mesh=Mesh(np.array(jax.local_devices()[:shards]), ("shards",)),
-        in_specs=((whole, split, whole),),
-        out_specs=Summit(*[whole] * len(Summit._fields))._replace(terms=split),
-        check_vma=False,
-    )
+def stacked(build: Callable[..., Callable], *settings: Any) -> Callable:
+    return jax.vmap(build(*settings))

@@ -10,6 +10,7 @@ import os
 import pickle
 import platform
 import threading
+import time
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from importlib.util import find_spec
@@ -25,6 +26,7 @@ MOST_CACHED_PROGRAMS = 256
 _TRACED_LAYERS = ("kernels", "models", "inference")
 
 _programs: dict[Hashable, Callable[[Any], Any]] = {}
+_waits: list[float] = []
 # Two sharded programs, started from a caller's threads, could each hold a device that the other waits for.
 _all_devices = threading.Lock()
 
@@ -39,6 +41,7 @@ def compiled(
     """build(*settings), compiled for arguments of these shapes, from NumPy arrays to NumPy arrays."""
     key = (build, settings, signature(arguments))
     if key not in _programs:
+        began = time.perf_counter()
         names = [
             f"{part.__module__}.{part.__qualname__}" if callable(part) else part
             for part in (build, *settings)
@@ -52,7 +55,18 @@ def compiled(
             if ours:
                 _store(path, program)
         _programs[key] = partial(_call, program, _all_devices if devices > 1 else contextlib.nullcontext())
+        _waits.append(time.perf_counter() - began)
     return _programs[key]
+
+
+def seconds_compiling() -> float:
+    """What this process has spent so far on compiling and loading programs."""
+    return sum(_waits)
+
+
+def working_clock() -> float:
+    """Seconds on a clock that stands still during compiling."""
+    return time.perf_counter() - seconds_compiling()
 
 
 def _call(program: Any, turn: contextlib.AbstractContextManager, arguments: Any) -> Any:
@@ -69,14 +83,16 @@ def cache_folder() -> Path:
 @cache
 def _environment() -> list[object]:
     """All else that decides the machine code. A cluster's nodes share a home folder but not a processor."""
-    package, optax = Path(__file__).parents[1], find_spec("optax")
+    package = Path(__file__).parents[1]
+    # Reading a library's version would load it. Its first file is rewritten whenever it is installed.
+    libraries = [Path(spec.origin) for spec in map(find_spec, ("optax", "blackjax")) if spec and spec.origin]
     sources = sorted(path for layer in _TRACED_LAYERS for path in (package / layer).glob("*.py"))
     processor = platform.node()
     with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
         processor = next(line for line in lines if line.startswith(("flags", "Features")))
     return [
         [path.read_bytes() for path in sources],
-        Path(optax.origin).read_bytes() if optax and optax.origin else None,  # holds its version
+        [(path.read_bytes(), path.stat().st_mtime_ns) for path in libraries],
         (jax.__version__, jax.lib.__version__, platform.python_version(), os.environ.get("XLA_FLAGS")),
         (processor, runtime.device_name(), runtime.core_count(), jax.devices()[0].client.platform_version),
     ]

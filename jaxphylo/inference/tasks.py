@@ -1,10 +1,10 @@
-"""What an analysis asks of the optimiser.
+"""What an analysis asks of the optimiser and the sampler.
 
-An analysis is a *plan*: a generator that yields a list of climbs, is sent their summits, and in the end
-returns its result. So it reads as plain sequential code, while the climbs of many plans run in batches.
+An analysis is a *plan*: a generator that yields a list of climbs or other jobs, is sent their answers, and in
+the end returns its result. So it reads as plain sequential code, while the jobs of many plans run in batches.
 """
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -81,11 +81,21 @@ class Climb:
         return (point <= self.ascent.low) | (point >= self.ascent.high)
 
 
-Plan: TypeAlias = Generator[list[Climb], list[Summit], Result]
+class Job(NamedTuple):
+    """build(*settings)(arguments), compiled. Jobs whose arguments have the same shapes share a program."""
+
+    build: Callable[..., Callable]
+    settings: tuple
+    arguments: Any
+    working_bytes: int
+    devices: int = 1
+
+
+Plan: TypeAlias = Generator[Sequence[Climb | Job], list[Any], Result]
 
 
 def together(plans: Iterable[Plan[Any]]) -> Plan[list[Any]]:
-    """Run plans in step, pooling their climbs."""
+    """Run plans in step, pooling their jobs."""
     running = dict(enumerate(plans))
     results: list[Any] = [None] * len(running)
     answers: dict[int, Any] = dict.fromkeys(running)
@@ -98,5 +108,5 @@ def together(plans: Iterable[Plan[Any]]) -> Plan[list[Any]]:
                 results[index] = end.value
         if not asked:
             return results
-        summits = iter((yield [climb for climbs in asked.values() for climb in climbs]))
-        answers = {index: [next(summits) for _ in climbs] for index, climbs in asked.items()}
+        pooled = iter((yield [job for jobs in asked.values() for job in jobs]))
+        answers = {index: [next(pooled) for _ in jobs] for index, jobs in asked.items()}

@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Iterable
 
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import counted, quoted
@@ -71,3 +72,7 @@ def _resolve_insertions(rows: Rows, named_a2m: bool) -> Records:
             "Write '-' for gaps, and spell out the residues."
         )
     return Records([(name, row.replace(".", "-")) for name, row in rows], ("Read '.' as a gap.",))
+
+
+def fasta_text(rows: Iterable[tuple[str, str]]) -> str:
+    return "".join(f">{' '.join(name.split())}\n{row}\n" for name, row in rows)

@@ -2,9 +2,13 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -14,7 +18,7 @@ def tsv(rows: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
     columns = list(dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row))
     writer = csv.DictWriter(text, columns, delimiter="\t", lineterminator="\n")
-    writer.writeheader()
+    writer.writerow({column: _inert(column) for column in columns})
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
     return text.getvalue()
 
@@ -22,6 +26,14 @@ def tsv(rows: Sequence[Mapping[str, Any]]) -> str:
 def _inert(value: Any) -> Any:
     """A leading apostrophe stops a spreadsheet from running text as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def data_frame(rows: Sequence[Mapping[str, Any]]) -> "DataFrame":
+    from pandas import DataFrame
+
+    return DataFrame(
+        [{key: math.nan if value is None else value for key, value in row.items()} for row in rows]
+    )
 
 
 def file_stems(names: Iterable[str]) -> list[str]:

@@ -29,6 +29,10 @@ def repeat(count: Int[Array, ""], step: Callable[[Int[Array, ""], Carry], Carry]
     return lax.fori_loop(jnp.zeros_like(count), count, step, carry)
 
 
+def choose(condition: Array, if_true: Carry, if_false: Carry) -> Carry:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
 def matmul_transposed(left: Array, right: Array) -> Array:
     """leftᵀ @ right. The barrier stops XLA folding the transpose in, which halves a CPU's speed."""
     return lax.optimization_barrier(left.mT) @ right

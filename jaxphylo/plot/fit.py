@@ -11,7 +11,7 @@ from jaxphylo.analysis.report import interval_text, value_text
 from jaxphylo.analysis.result import Estimate, FitResult
 from jaxphylo.core.errors import InputError
 from jaxphylo.plot.figure import COLOUR, NotebookFigure
-from jaxphylo.plot.tree import MOST_NAMED_TIPS, draw_tree, short_label
+from jaxphylo.plot.tree import draw_tree, short_label, tree_height
 
 SYMBOLS = {"omega": "ω", "kappa": "κ", "alpha": "α", "codon_rows_omega": "ω, codon rows"}
 MOST_NAMED_GENES = 60
@@ -23,8 +23,7 @@ def plot_fit(result: FitResult) -> Figure:
         tree, unit = result.dn_tree, "dN"
     if tree is None:
         raise InputError(f"{result.name} has no fit to plot: {result.message}")
-    estimates, tips = result.all_estimates, len(tree.tips)
-    height = max(3.2, 1.2 + 0.17 * tips) if tips <= MOST_NAMED_TIPS else 9
+    estimates, height = result.all_estimates, tree_height(len(tree.tips))
     figure = NotebookFigure(figsize=(10 if estimates else 6, height), layout="constrained")
     figure.suptitle(f"{short_label(result.name)}: {result.model}, {result.status}", parse_math=False)
     if not estimates:

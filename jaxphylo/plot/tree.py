@@ -1,10 +1,13 @@
 """Draw a tree on a pair of axes."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jaxphylo.core.tree import Tree
+from jaxphylo.plot.figure import COLOUR
 
 MOST_NAMED_TIPS = 120
 LONGEST_LABEL = 40
@@ -14,7 +17,12 @@ def short_label(name: str) -> str:
     return name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL - 1]}…"
 
 
-def draw_tree(axes: Axes, tree: Tree, unit: str) -> None:
+def tree_height(tips: int) -> float:
+    """In inches."""
+    return max(3.2, 1.2 + 0.17 * tips) if tips <= MOST_NAMED_TIPS else 9
+
+
+def draw_tree(axes: Axes, tree: Tree, unit: str, inner_names: bool = False) -> None:
     """A phylogram. Tips are named along the right edge, unless there are too many to read."""
     depths, heights = np.zeros((2, len(tree.parents)))
     for node in reversed(range(len(depths) - 1)):
@@ -39,3 +47,7 @@ def draw_tree(axes: Axes, tree: Tree, unit: str) -> None:
             heights[tree.tips], list(map(short_label, tree.tip_names)), parse_math=False, fontsize=9
         )
         axes.tick_params(axis="y", length=0, labelleft=False, labelright=True)
+    for node in np.flatnonzero(list(map(bool, tree.children))).tolist() if named and inner_names else ():
+        place = (depths[node], heights[node])
+        style: dict[str, Any] = {"fontsize": 7, "color": COLOUR, "ha": "right", "parse_math": False}
+        axes.annotate(tree.names[node], place, (-1.5, 2), textcoords="offset points", **style)

@@ -1,0 +1,1 @@
+"""Distances, alignments and trees from pairs of proteins, under the pair HMM."""

@@ -1,0 +1,68 @@
+"""What a pair's data can say: whether the two are related, and whether they determine t."""
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.analysis.pairs.alignments import Columns, matched_pairs
+from jaxphylo.analysis.pairs.superpositions import placed
+from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.inference.tasks import Plan
+from jaxphylo.models.pair import log_prior
+
+# Set between real pairs of unrelated folds and HOMSTRAD's true pairs: see scripts/check_pairs.py.
+RELATED_OVERLAP = 0.42
+RELATED_SIGNAL = 12.0
+# Half the 95% point of χ² with one degree of freedom.
+LEAST_SIGNAL = 1.92
+# Past the first, sequences have forgotten each other. They are compared with themselves at the second.
+SATURATED, FAR = 20.0, 100.0
+# Of t's mean, the largest share that may come from saturated draws.
+PRIORS_SHARE = 0.1
+
+
+def separations(
+    target: Target, columns: Columns, pose: Float[np.ndarray, "7"]
+) -> Float[np.ndarray, " pairs"]:
+    """In Å, between the aligned Cα atoms."""
+    first, second = matched_pairs(columns)
+    return np.linalg.norm(target.atoms[0][first] - placed(target.atoms[1][second], pose), axis=1)
+
+
+def overlap(target: Target, columns: Columns, pose: Float[np.ndarray, "7"]) -> float:
+    """The TM-score (Zhang & Skolnick 2004) at this pose, for the geometric mean of the lengths.
+
+    That length is capped, so that a domain can still be found in a much longer chain.
+    """
+    lengths = len(target.first), len(target.second)
+    length = min(np.sqrt(np.prod(lengths)), 1.5 * min(lengths))
+    reach = max(1.24 * np.cbrt(length - 15) - 1.8, 0.5)
+    return float((1 / (1 + (separations(target, columns, pose) / reach) ** 2)).sum() / length)
+
+
+def held_rates(target: Target) -> set[str]:
+    """The rates besides t that the user has fixed or given a prior. Any of them makes a clock."""
+    return (set(target.options.fixed) | set(target.options.priors or {})) & set(target.rates[1:])
+
+
+def signal(target: Target, points: Float[np.ndarray, "points 12"], held: set[str]) -> Plan[float]:
+    """The median loss in lnL as t moves to saturation, while the rates not held fall in step.
+
+    Gaps and drift depend only on rate × t, so with none held this is the sequences' own evidence.
+    """
+    falls = [not held & {"lambda", "mu"}, False, *[not held & {"sigma2", "theta"}] * 2]
+    ridge = np.concatenate([[1], np.negative(falls, dtype=float), np.zeros(7)])
+    shifts = np.maximum(np.log(FAR) - points[:, :1], np.log(FAR / SATURATED))
+    both = np.vstack([points, points + shifts * ridge])
+    found, _ = yield from target.density.survey(both)
+    near, far = np.split(found.value - log_prior(both, target.pair.prior), 2)
+    return float(np.median(near - far))
+
+
+def determines_t(target: Target, points: Float[np.ndarray, "points 12"], times: np.ndarray) -> Plan[bool]:
+    """`points` are a few draws, and `times` is t in all of them."""
+    if "t" in target.options.fixed:
+        return True
+    held = held_rates(target)
+    if not held and times[times > SATURATED].sum() > PRIORS_SHARE * times.sum():
+        return False
+    return (yield from signal(target, points, held)) >= LEAST_SIGNAL

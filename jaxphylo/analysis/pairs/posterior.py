@@ -1,0 +1,158 @@
+"""One pair's analysis, from its modes to a checked result."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.analysis.pairs import evidence
+from jaxphylo.analysis.pairs.alignments import matched_pairs, most_accurate
+from jaxphylo.analysis.pairs.result import AlignResult, Summary
+from jaxphylo.analysis.pairs.search import search
+from jaxphylo.analysis.pairs.superpositions import COPIED, placed
+from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.analysis.provenance import provenance
+from jaxphylo.analysis.result import Status
+from jaxphylo.core.wording import counted
+from jaxphylo.inference.compiled import seconds_compiling, working_clock
+from jaxphylo.inference.modes import Mode
+from jaxphylo.inference.sampler import LARGEST_R_HAT, Sampler
+from jaxphylo.inference.tasks import Plan
+from jaxphylo.models.pair import POSE
+
+DRAWS_FOR_MATCHES = 128
+DRAWS_FOR_SIGNAL = 8
+# A larger share of divergent trajectories means that some region may not have been reached.
+MOST_DIVERGENT = 0.05
+UNRELATED = (
+    "The two look unrelated: they superpose no better than different folds do, and the sequences show no "
+    "likeness. So they have no distance. If you know that they are homologues, add --assume-related."
+)
+
+
+def infer_pair(target: Target, draws_for_matches: int = DRAWS_FOR_MATCHES) -> Plan[AlignResult]:
+    options, proteins = target.options, (target.first, target.second)
+    began, compiling = working_clock(), seconds_compiling()
+    result = yield from _infer(target, draws_for_matches)
+    sampling = result.seconds.get("sampling", 0.0)
+    return replace(
+        result,
+        seconds={
+            "compile": seconds_compiling() - compiling,
+            "warmup": working_clock() - began - sampling,
+            "sampling": sampling,
+        },
+        notes=(*(f"{each.name}: {note}" for each in proteins for note in each.notes), *result.notes),
+        provenance=provenance(options.record(), [(each.source, each.digest) for each in proteins]),
+    )
+
+
+def _infer(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
+    if target.library.copied and not {"t", "sigma2"} <= target.options.fixed.keys():
+        return (yield from _copies(target, draws_for_matches))
+    modes = yield from search(target)
+    peak = modes[0].centre
+    in_doubt = target.has_structure and target.held is None and not target.options.assume_related
+    if in_doubt and not (yield from looks_related(target, peak)):
+        unknown = dict.fromkeys(target.rates_at(peak), Summary(None, None, 0.0, np.inf))
+        matches = yield from _matches(target, peak[None])
+        return AlignResult(target, "undetermined", UNRELATED, unknown, matches, peak[POSE], related=False)
+    return (yield from _sample(target, modes, draws_for_matches))
+
+
+def looks_related(target: Target, peak: Float[np.ndarray, "12"]) -> Plan[bool]:
+    """The model's own null is a Gaussian cloud, which any two real chains beat, so it cannot be the test."""
+    columns = most_accurate((yield from _matches(target, peak[None])))
+    if evidence.overlap(target, columns, peak[POSE]) >= evidence.RELATED_OVERLAP:
+        return True
+    return (yield from evidence.signal(target, peak[None], set())) >= evidence.RELATED_SIGNAL
+
+
+def _copies(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
+    """Where atoms coincide the likelihood grows without limit, so there is no posterior to sample."""
+    first, second, pose = target.first, target.second, target.library.poses[0]
+    moved = placed(target.atoms[1], pose)
+    matches = np.array([np.linalg.norm(moved - atom, axis=1) < 5 * COPIED for atom in target.atoms[0]], float)
+    letters = [{first.sequence[i], second.sequence[j]} - {"X"} for i, j in np.argwhere(matches)]
+    same = target.options.structure_only or all(len(pair) < 2 for pair in letters)
+    if target.options.structure_only or (same and len(letters) > 0.9 * min(len(first), len(second))):
+        zero, unknown = Summary(0.0, 0.0, 0.0, 0.0), Summary(None, None, 0.0, np.inf)
+        parameters = dict.fromkeys(target.rates, unknown) | {"t": zero, "sigma2_t": zero}
+        message = "The coordinates are the same, so t is 0 and says nothing of the rates."
+        return AlignResult(target, "boundary", message, parameters, matches, pose, related=True)
+    alone = replace(target, options=replace(target.options, sequence_only=True))
+    result = yield from _infer(alone, draws_for_matches)
+    note = "Some coordinates are copies, as in a model built on a template, so only the sequences were used."
+    return replace(result, notes=(note, *result.notes))
+
+
+def _matches(
+    target: Target, points: Float[np.ndarray, "points 12"]
+) -> Plan[Float[np.ndarray, "first second"]]:
+    if target.held is not None:
+        matches = np.zeros((len(target.first), len(target.second)))
+        matches[matched_pairs(target.held)] = 1
+        return matches
+    _, matches = yield from target.density.survey(points)
+    return np.clip(matches[: len(target.first), : len(target.second)], 0, 1)
+
+
+def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[AlignResult]:
+    options = target.options
+    fixed = [name for name in target.rates if name in options.fixed]
+    fixed += ["sigma2_t"] * ({"t", "sigma2"} <= set(fixed))
+
+    def watched(points: np.ndarray) -> list[np.ndarray]:
+        return [values for name, values in target.rates_at(points).items() if name not in fixed]
+
+    entropy = [options.seed, *(int(each.fingerprint[:16], 16) for each in (target.first, target.second))]
+    sampler = Sampler(target.density, modes, options.chains, np.random.default_rng(entropy))
+    yield from sampler.warm_up()
+    converged = yield from sampler.finish(watched, options.ess)
+    seconds = {"sampling": working_clock() - sampler.kept_since}
+
+    draws = target.rates_at(sampler.draws.point)
+    parameters = {
+        name: Summary.fixed_at(values.flat[0]) if name in fixed else Summary.of(values)
+        for name, values in draws.items()
+    }
+    determined = yield from evidence.determines_t(target, sampler.thinned(DRAWS_FOR_SIGNAL), draws["t"])
+    if not determined:
+        known = {"sigma2_t", *fixed, *evidence.held_rates(target)}
+        parameters |= {n: replace(s, low=0.0, high=np.inf) for n, s in parameters.items() if n not in known}
+    return AlignResult(
+        target,
+        *_verdict(target, sampler, parameters, converged),
+        parameters,
+        (yield from _matches(target, sampler.thinned(draws_for_matches))),
+        max(sampler.modes, key=lambda mode: mode.log_mass).centre[POSE],
+        related=True if determined or target.has_structure else None,
+        sampler=sampler,
+        seconds=seconds,
+    )
+
+
+def _verdict(
+    target: Target, sampler: Sampler, parameters: dict[str, Summary], converged: bool
+) -> tuple[Status, str]:
+    if parameters["t"].undetermined:
+        if target.options.structure_only:
+            reason = "Structures alone give only sigma2 × t. Use the sequences too, or --fix sigma2."
+        elif target.has_structure:
+            reason = "The sequences are saturated, so only sigma2 × t is known. Try --fix sigma2."
+        else:
+            reason = "The sequences are saturated or unrelated. Structures may still give a distance."
+        return "undetermined", f"These data do not determine t. {reason}"
+    if not converged:
+        sampled = [each for each in parameters.values() if each.ess and each.rhat]
+        worst = (
+            f" The least effective size is {min(s.ess or 0 for s in sampled):.0f}, and the largest R-hat "
+            f"{max(s.rhat or 0 for s in sampled):.3f}."
+        )
+        return "not_converged", (
+            f"The chains did not agree (R-hat under {LARGEST_R_HAT} for the rates and the superposition) in "
+            f"{counted(sampler.evaluations, 'evaluation')}.{worst if sampled else ''} Raise --ess."
+        )
+    if (share := sampler.reports.divergent.mean()) > MOST_DIVERGENT:
+        return "not_converged", f"{share:.0%} of the trajectories diverged. Fix a rate, or give it a --prior."
+    return "converged", ""

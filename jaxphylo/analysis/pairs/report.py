@@ -1,0 +1,81 @@
+"""The reports of a pair and of a family."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxphylo.analysis.page import Page
+from jaxphylo.core.wording import counted, first_few
+
+if TYPE_CHECKING:
+    from jaxphylo.analysis.pairs.distances import DistancesResult
+    from jaxphylo.analysis.pairs.result import AlignResult, Summary
+
+COLUMNS_PER_LINE = 80
+LONGEST_NAME = 16
+MOST_IN_MATRIX = 12
+
+
+def _cells(each: "Summary") -> list[str]:
+    if each.undetermined:
+        return ["undetermined", "", "", "", ""]
+    if each.ess is None:
+        return [f"{each.mean:.4g}", "", "fixed" * each.fixed, "", ""]
+    interval = f"{each.low:.3g} to {each.high:.3g}"
+    return [f"{each.mean:.3g}", f"{each.median:.3g}", interval, f"{each.ess:.0f}", f"{each.rhat:.3f}"]
+
+
+def _alignment_lines(result: "AlignResult") -> Iterator[str]:
+    names = [*(protein.name[:LONGEST_NAME] for protein in result.proteins), "probability"]
+    tenths = "".join("0123456789*"[int(10 * p + 0.5)] for p in result.column_probabilities)
+    for start in range(0, len(tenths), COLUMNS_PER_LINE):
+        yield ""
+        for name, row in zip(names, (*result.alignment, tenths), strict=True):
+            yield f"{name:{max(map(len, names))}}  {row[start : start + COLUMNS_PER_LINE]}"
+
+
+def pair_page(result: "AlignResult") -> Page:
+    title = f"{result.name}: {result.target.options.model}, on {result.data}"
+    status = f"status: {result.status}"
+    if result.related is False:
+        return Page(title, [], [status, result.message], result.notes)
+    header = ["", "mean", "median", "95% interval", "ESS", "R-hat"]
+    rows = [header, *([name, *_cells(each)] for name, each in result.parameters.items())]
+    pairs = [pair for pair in zip(*result.alignment, strict=True) if "-" not in pair]
+    facts = [f"{counted(len(pairs), 'pair')} aligned"]
+    if pairs:
+        facts.append(f"{sum(a == b for a, b in pairs) / len(pairs):.0%} identical")
+        facts += [f"RMSD {result.superposition['rmsd']:.2f} Å"] if result.superposition else []
+    facts += [counted(result.divergences, "divergence")] if result.sampler else []
+    return Page(
+        title, rows, [", ".join([*facts, status]), result.message], result.notes, [*_alignment_lines(result)]
+    )
+
+
+def family_page(result: "DistancesResult") -> Page:
+    names, unknown = result.names, np.isinf(result.high)
+    rows = [["mean t", *(str(number + 1) for number in range(len(names) - 1))]] + [
+        [
+            f"{i + 1} {name}",
+            *(
+                "" if j >= i else "?" if unknown[i, j] else f"{result.mean[i, j]:.3g}"
+                for j in range(len(names) - 1)
+            ),
+        ]
+        for i, name in enumerate(names)
+    ]
+    counts = Counter(record.status for record in result.pairs.values())
+    paragraphs = [", ".join(f"{count} {status}" for status, count in counts.items()), result.message]
+    if len(names) > MOST_IN_MATRIX:
+        rows, paragraphs = [], [*paragraphs, "The matrix is in --out, --json and .matrix()."]
+    flagged: dict[str, list[str]] = {}
+    for (i, j), record in result.pairs.items():
+        if record.status != "converged":
+            flagged.setdefault("unrelated" if record.related is False else record.status, []).append(
+                f"{names[i]} vs {names[j]}"
+            )
+    paragraphs += [f"{flag.capitalize()}: {first_few(pairs, 6)}." for flag, pairs in flagged.items()]
+    title = f"{counted(len(names), 'protein')}, {counted(len(result.pairs), 'pair')}"
+    return Page(title, rows, paragraphs, result.notes, ["", result.tree.newick()] if result.tree else [])

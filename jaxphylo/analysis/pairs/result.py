@@ -1,0 +1,236 @@
+"""What `align` returns."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.analysis.page import Page, Shown
+from jaxphylo.analysis.pairs import alignments, evidence, report
+from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.analysis.result import Status
+from jaxphylo.core.checks import LARGEST_SEED, check_count
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.protein import Protein
+from jaxphylo.inference.diagnostics import effective_size, r_hat
+from jaxphylo.inference.sampler import Sampler
+from jaxphylo.io.tables import data_frame
+from jaxphylo.models.indels import DELETE, INSERT
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+DRAWS_FOR_SCORES = 128
+MOST_DRAWN_ALIGNMENTS = 100_000
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One parameter's posterior. `low` and `high` end the central 95%; if undetermined, 0 and ∞."""
+
+    mean: float | None
+    median: float | None
+    low: float
+    high: float
+    ess: float | None = None
+    rhat: float | None = None
+    fixed: bool = False
+
+    @classmethod
+    def of(cls, draws: Float[np.ndarray, "chains draws"]) -> "Summary":
+        median, low, high = np.quantile(draws, [0.5, 0.025, 0.975]).tolist()
+        return cls(float(draws.mean()), median, low, high, effective_size(draws), r_hat(draws))
+
+    @classmethod
+    def fixed_at(cls, value: float) -> "Summary":
+        value = float(f"{value:.12g}")
+        return cls(value, value, value, value, fixed=True)
+
+    @property
+    def undetermined(self) -> bool:
+        return self.high == math.inf
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | ({"high": None} if self.undetermined else {})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AlignResult(Shown):
+    """One pair's posterior. Read `status` first; unless it is "converged", `message` says why.
+
+    `match_probabilities[i, j]` is the probability that residue i of the first is aligned with residue j of
+    the second. `related` is None where sequences alone cannot tell.
+    """
+
+    target: Target
+    status: Status
+    message: str
+    parameters: dict[str, Summary]
+    match_probabilities: Float[np.ndarray, "first second"]
+    pose: Float[np.ndarray, "7"]
+    related: bool | None
+    sampler: Sampler | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def proteins(self) -> tuple[Protein, Protein]:
+        return self.target.first, self.target.second
+
+    @property
+    def name(self) -> str:
+        return " vs ".join(protein.name for protein in self.proteins)
+
+    @property
+    def data(self) -> str:
+        if self.target.options.structure_only:
+            return "structures"
+        return "sequences and structures" if self.target.has_structure else "sequences"
+
+    @property
+    def divergences(self) -> int:
+        return int(self.sampler.reports.divergent.sum()) if self.sampler else 0
+
+    @cached_property
+    def draws(self) -> dict[str, Float[np.ndarray, "chains draws"]]:
+        """Of each parameter that was sampled."""
+        rates = self.target.rates_at(self.sampler.draws.point) if self.sampler else {}
+        return {name: values for name, values in rates.items() if not self.parameters[name].fixed}
+
+    @cached_property
+    def columns(self) -> alignments.Columns:
+        held = self.target.held
+        return alignments.most_accurate(self.match_probabilities) if held is None else held
+
+    @property
+    def alignment(self) -> tuple[str, str]:
+        """The alignment of highest expected accuracy, as two gapped strings."""
+        return alignments.gapped(self.columns, *self.proteins)
+
+    @cached_property
+    def column_probabilities(self) -> Float[np.ndarray, " columns"]:
+        """That each column of `alignment` is right: the match, or that the residue has no partner."""
+        matches, columns = self.match_probabilities, self.columns
+        i, j = (np.cumsum(columns != gap) - 1 for gap in (INSERT, DELETE))
+        unmatched = [1 - matches.sum(1)[i], 1 - matches.sum(0)[j]]
+        return np.clip(np.select([columns == DELETE, columns == INSERT], unmatched, matches[i, j]), 0, 1)
+
+    @cached_property
+    def superposition(self) -> dict[str, Any] | None:
+        """An atom a of the second moves to rotation @ a + translation. `rmsd` is over the aligned pairs."""
+        if not self.target.has_structure:
+            return None
+        rotation, translation = self.target.motion(self.pose)
+        apart = evidence.separations(self.target, self.columns, self.pose)
+        return {
+            "rotation": rotation.tolist(),
+            "translation": translation.tolist(),
+            "rmsd": float(np.sqrt(np.mean(apart**2))) if len(apart) else None,
+            "overlap": evidence.overlap(self.target, self.columns, self.pose),
+        }
+
+    def superposed(self) -> Protein:
+        """The second protein, moved onto the first."""
+        if not self.target.has_structure:
+            raise InputError(f"{self.name}: only the sequences were used, so there is no superposition.")
+        return self.target.second.moved(*self.target.motion(self.pose))
+
+    def draw_alignments(self, count: int = 1, seed: int = 0) -> list[tuple[str, str]]:
+        """Alignments from the posterior, each at a draw of the parameters."""
+        check_count("count", count, MOST_DRAWN_ALIGNMENTS, least=1)
+        check_count("seed", seed, LARGEST_SEED)
+        if self.target.held is not None:
+            return [self.alignment] * count
+        random, pair = np.random.default_rng(seed), self.target.pair
+        points = random.choice(np.concatenate(self._sampled().draws.point), count)
+        return [alignments.gapped(alignments.draw_columns(p, pair, random), *self.proteins) for p in points]
+
+    def score_alignments(self, candidates: Iterable[Any]) -> Float[np.ndarray, " candidates"]:
+        """The log posterior probability of each alignment, averaged over draws of the parameters."""
+        columns = [alignments.read_columns(each, *self.proteins) for each in candidates]
+        return alignments.log_probabilities(
+            columns, self._sampled().thinned(DRAWS_FOR_SCORES), self.target.pair
+        )
+
+    def _sampled(self) -> Sampler:
+        if self.sampler is None:
+            raise InputError(f"{self.name} has no draws. {self.message}")
+        return self.sampler
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `--json` prints them."""
+        return {
+            **{key: getattr(self, key) for key in ("name", "status", "message", "related", "data")},
+            "names": [protein.name for protein in self.proteins],
+            "model": self.target.options.model,
+            "parameters": {name: summary.to_dict() for name, summary in self.parameters.items()},
+            "alignment": list(self.alignment),
+            "probability": self.column_probabilities.round(4).tolist(),
+            "superposition": self.superposition,
+            "draws": self.sampler.draws.value.size if self.sampler else 0,
+            "divergences": self.divergences,
+            "seconds": self.seconds,
+            "notes": list(self.notes),
+            "provenance": self.provenance,
+        }
+
+    def parameter_rows(self) -> list[dict[str, Any]]:
+        """An undetermined mean is left empty, so that no average takes it in."""
+        return [
+            {"parameter": name, **asdict(each)} | dict.fromkeys(("mean", "median") * each.undetermined)
+            for name, each in self.parameters.items()
+        ]
+
+    def column_rows(self) -> list[dict[str, Any]]:
+        numbers = [iter(protein.residue_numbers) for protein in self.proteins]
+        apart = iter(evidence.separations(self.target, self.columns, self.pose).round(3).tolist())
+        rows = []
+        for *letters, probability in zip(
+            *self.alignment, self.column_probabilities.round(4).tolist(), strict=True
+        ):
+            row: dict[str, Any] = {}
+            for side, letter, number in zip(("first", "second"), letters, numbers, strict=True):
+                row[f"{side}_number"], row[side] = (None, None) if letter == "-" else (next(number), letter)
+            row["probability"] = probability
+            if self.target.has_structure:
+                row["distance"] = None if "-" in letters else next(apart)
+            rows.append(row)
+        return rows
+
+    def draw_rows(self) -> list[dict[str, Any]]:
+        return [
+            {"chain": chain + 1, "draw": draw + 1} | {n: float(v[chain, draw]) for n, v in self.draws.items()}
+            for chain, draw in np.ndindex(self._sampled().draws.value.shape)
+        ]
+
+    def to_frame(self) -> "DataFrame":
+        """One row for each parameter."""
+        return data_frame(self.parameter_rows())
+
+    def residues(self) -> "DataFrame":
+        """One row for each column of the alignment, with the files' residue numbers."""
+        return data_frame(self.column_rows())
+
+    def to_arviz(self) -> Any:
+        """The draws, for ArviZ, which must be installed."""
+        import arviz
+
+        sampler = self._sampled()
+        statistics = {"lp": sampler.draws.value, "diverging": sampler.reports.divergent}
+        groups = {"posterior": self.draws, "sample_stats": statistics}
+        return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """The "posteriors", the "traces", the "matches", or by default all three."""
+        from jaxphylo.plot.pair import plot_pair
+
+        return plot_pair(self, kind)
+
+    def _page(self) -> Page:
+        return report.pair_page(self)

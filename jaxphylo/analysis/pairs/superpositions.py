@@ -1,0 +1,76 @@
+"""The library of superpositions: least-squares fits of short fragments, one from each chain."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jaxphylo.kernels.rotations import best_turns, rotation_matrix
+
+# Short fragments survive frequent gaps; long ones pin the far ends of the chain down.
+FRAGMENT_LENGTHS = (9, 22)
+MOST_FRAGMENTS_OF_FIRST = 24
+KEPT_BY_FIT = 400
+# In Å: the reach of a match in the rough score, and the RMSD of coordinates that differ only by rounding.
+REACH = 4.0
+COPIED = 0.02
+
+Atoms = Float[np.ndarray, "residues 3"]
+Poses = Float[np.ndarray, "poses 7"]
+
+
+class Library(NamedTuple):
+    """A pose is a translation and a quaternion, and the best comes first. `copied` says that it is exact."""
+
+    poses: Poses
+    copied: bool
+
+
+def superpose(
+    first: Float[np.ndarray, "*batch atoms 3"], second: Float[np.ndarray, "*batch atoms 3"]
+) -> np.ndarray:
+    """The pose that lays the second atoms on the first by least squares."""
+    here, there = first.mean(-2), second.mean(-2)
+    turns, _ = best_turns((first - here[..., None, :]).mT @ (second - there[..., None, :]))
+    return np.concatenate([here - (rotation_matrix(turns) @ there[..., None])[..., 0], turns], axis=-1)
+
+
+def placed(atoms: Atoms, poses: Float[np.ndarray, "*batch 7"]) -> Float[np.ndarray, "*batch residues 3"]:
+    return atoms @ rotation_matrix(poses[..., 3:]).mT + poses[..., None, :3]
+
+
+def fragment_library(first: Atoms, second: Atoms) -> Library:
+    """Fragments are ranked by how well their fit extends along the chains, without gaps."""
+    poses, offsets, misfits = [], [], []
+    for length in sorted({min(each, len(first), len(second)) for each in FRAGMENT_LENGTHS}):
+        stride = max(length // 2, len(first) // MOST_FRAGMENTS_OF_FIRST)
+        x, y = (sliding_window_view(atoms, length, axis=0).mT for atoms in (first, second))
+        centred_x, centred_y = (each - each.mean(1, keepdims=True) for each in (x[::stride], y))
+        products = np.tensordot(centred_x, centred_y, (1, 1)).transpose(0, 2, 1, 3)
+        squares = (
+            (centred_x**2).sum((1, 2))[:, None] + (centred_y**2).sum((1, 2)) - 2 * best_turns(products)[1]
+        )
+        i, j = np.unravel_index(np.argsort(squares, axis=None)[:KEPT_BY_FIT], squares.shape)
+        poses.append(superpose(x[i * stride], y[j]))
+        offsets.append(j - i * stride)
+        misfits.append(squares[i, j] / length)
+    # Only the longest fragments can show a copy: ideal helices agree over short ones.
+    if misfits[-1][0] < COPIED**2:
+        return Library(poses[-1][:1], True)
+    every, partners = np.concatenate(poses), np.arange(len(first)) + np.concatenate(offsets)[:, None]
+    moved = placed(second[np.clip(partners, 0, len(second) - 1)], every)
+    closeness = 1 / (1 + ((moved - first) ** 2).sum(-1) / REACH**2)
+    scores = (closeness * ((partners >= 0) & (partners < len(second)))).sum(1)
+    return Library(every[np.argsort(-scores)], False)
+
+
+def distinct(poses: Poses, atoms: Atoms, apart: float, most: int) -> list[int]:
+    """The first poses that each move these centred atoms over `apart` Å (RMS) from the earlier ones."""
+    axes = rotation_matrix(poses[:, 3:]) @ np.linalg.cholesky(atoms.T @ atoms / len(atoms) + 1e-6 * np.eye(3))
+    positions, unused = np.hstack([poses[:, :3], axes.reshape(-1, 9)]), np.ones(len(poses), bool)
+    chosen: list[int] = []
+    while unused.any() and len(chosen) < most:
+        chosen.append(int(unused.argmax()))
+        unused &= np.linalg.norm(positions - positions[chosen[-1]], axis=1) > apart
+    return chosen

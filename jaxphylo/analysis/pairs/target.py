@@ -1,0 +1,134 @@
+"""Two proteins laid out for the pair HMM, with where to start looking for their posterior."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.analysis.pairs.alignments import Columns, path_of
+from jaxphylo.analysis.pairs.options import RATES, PairOptions
+from jaxphylo.analysis.pairs.superpositions import Library, fragment_library
+from jaxphylo.core.protein import Protein
+from jaxphylo.core.states import AMINO_ACIDS
+from jaxphylo.inference.density import Density
+from jaxphylo.io.model_files import read_empirical_model
+from jaxphylo.kernels.rotations import rotation_matrix
+from jaxphylo.kernels.schedule import pad_to
+from jaxphylo.models.pair import VAGUE_PRIOR, Chain, Pair, Prior, Spectrum, log_posterior, log_rates, spectrum
+
+# Rough posterior widths for two globins, in the order of a point's coordinates.
+SCALES = np.array([0.12, 0.3, 0.7, 0.1, 0.08, *[0.15] * 3, *[0.012] * 3])
+UNMOVED = np.array([0.0, 0, 0, 1, 0, 0, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`held` is the one alignment to use, in place of the sum over all."""
+
+    first: Protein
+    second: Protein
+    options: PairOptions
+    held: Columns | None = None
+
+    @property
+    def has_structure(self) -> bool:
+        known = self.first.coordinates is not None and self.second.coordinates is not None
+        return known and not self.options.sequence_only
+
+    @property
+    def rates(self) -> tuple[str, ...]:
+        return RATES if self.has_structure else RATES[:3]
+
+    @property
+    def free_rates(self) -> list[str]:
+        return [name for name in self.rates if name not in self.options.fixed]
+
+    @cached_property
+    def centres(self) -> Float[np.ndarray, "2 3"]:
+        """Centring the second chain changes nothing, since its translation is free."""
+        if not self.has_structure:
+            return np.zeros((2, 3))
+        first, second = (np.mean(np.asarray(protein.coordinates), 0) for protein in (self.first, self.second))
+        return np.stack([first * self.options.centre, second])
+
+    @cached_property
+    def atoms(self) -> list[Float[np.ndarray, "residues 3"]]:
+        return [
+            protein.coordinates - centre if self.has_structure else np.zeros((len(protein), 3))
+            for protein, centre in zip((self.first, self.second), self.centres, strict=True)
+        ]
+
+    @cached_property
+    def library(self) -> Library:
+        return fragment_library(*self.atoms) if self.has_structure else Library(UNMOVED[None], False)
+
+    @cached_property
+    def pair(self) -> Pair:
+        lengths = padded_lengths(len(self.first), len(self.second))
+        first, second = map(self._chain, (self.first, self.second), self.atoms, lengths)
+        priors = np.array([(self.options.priors or {}).get(name, VAGUE_PRIOR) for name in RATES])
+        shapes, rates = priors.T * [name in self.free_rates for name in RATES]
+        lambda_fixed = np.array("lambda" in self.options.fixed and "mu" not in self.options.fixed)
+        path = None if self.held is None else path_of(self.held, lengths[0])
+        return Pair(
+            first,
+            second,
+            jtt(),
+            np.array(float(self.has_structure)),
+            Prior(shapes, rates, lambda_fixed),
+            path,
+        )
+
+    def _chain(self, protein: Protein, atoms: np.ndarray, length: int) -> Chain:
+        letters = np.equal.outer(list(protein.sequence), list(AMINO_ACIDS)) * float(
+            not self.options.structure_only
+        )
+        return Chain(
+            *(pad_to(each, (length, *each.shape[1:])) for each in (letters, atoms, np.ones(len(protein))))
+        )
+
+    @cached_property
+    def density(self) -> Density:
+        t, birth, death, sigma2, theta = (name in self.free_rates for name in RATES)
+        free = [t, birth and death, birth or death, sigma2, theta, *[self.has_structure] * 6]
+        rows, columns = len(self.pair.first.present), len(self.pair.second.present)
+        return Density(
+            log_posterior, self.pair, (rows, columns), SCALES * free, 8 * 8 * rows * (rows + columns)
+        )
+
+    def rates_at(self, points: Float[np.ndarray, "*batch 12"]) -> dict[str, Float[np.ndarray, "*batch"]]:
+        """The model's rates, and σ²t."""
+        rates = dict(
+            zip(self.rates, np.moveaxis(np.exp(log_rates(points, self.pair.prior)), -1, 0), strict=False)
+        )
+        return rates | ({"sigma2_t": rates["sigma2"] * rates["t"]} if self.has_structure else {})
+
+    def motion(self, pose: Float[np.ndarray, "7"]) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
+        """The rotation and translation that take the second chain's own coordinates to the first's."""
+        rotation = np.asarray(rotation_matrix(pose[3:]))
+        return rotation, pose[:3] + self.centres[0] - rotation @ self.centres[1]
+
+    def starts(self, poses: Float[np.ndarray, "poses 7"], t: float = 1.5, mu_t: float = 0.07) -> np.ndarray:
+        """Points at these poses, with the fixed rates, and the others as for distant relatives."""
+        fixed, length = self.options.fixed, (len(self.first) + len(self.second)) / 2
+        t, k = fixed.get("t", t), length / (length + 1)
+        if "lambda" in fixed and "mu" in fixed:
+            k = fixed["lambda"] / fixed["mu"]
+        variance = np.mean(np.concatenate(self.atoms) ** 2) + 1
+        sigma2 = fixed.get("sigma2", 2 * variance * fixed["theta"] if "theta" in fixed else 3 / t)
+        indel_rate = fixed.get("mu", fixed.get("lambda", mu_t / t))
+        logs = np.log([t, indel_rate, k / (1 - k), sigma2, fixed.get("theta", sigma2 / (2 * variance))])
+        return np.hstack([np.tile(logs, (len(poses), 1)), poses])
+
+
+def padded_lengths(*lengths: int) -> list[int]:
+    """Sizes about a quarter apart. Lengths one size apart share the larger, so that few shapes compile."""
+    steps = [max(32, 1 << max(length - 1, 4).bit_length() - 3) for length in lengths]
+    sizes = [-(-length // step) * step for length, step in zip(lengths, steps, strict=True)]
+    return [max(sizes)] * len(sizes) if max(sizes) <= max(1.26 * min(sizes), 96) else sizes
+
+
+@cache
+def jtt() -> Spectrum:
+    return spectrum(read_empirical_model("JTT"))

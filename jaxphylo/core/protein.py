@@ -1,0 +1,91 @@
+"""One protein chain: its sequence and, where known, its structure."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.states import AMINO_ACID_SETS, MISSING
+from jaxphylo.core.wording import counted, quoted
+
+
+class Residue(NamedTuple):
+    """As the file has it."""
+
+    name: str
+    number: int
+    insertion_code: str
+
+
+class Atoms(NamedTuple):
+    """Every atom of the chain. `owners` indexes `residues`."""
+
+    chain: str
+    residues: tuple[Residue, ...]
+    owners: Int[np.ndarray, " atoms"]
+    names: tuple[str, ...]
+    elements: tuple[str, ...]
+    positions: Float[np.ndarray, "atoms 3"]
+    b_factors: Float[np.ndarray, " atoms"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Protein:
+    """`coordinates` has each residue's Cα in Å, or is None if there is only a sequence.
+
+    `digest` is the SHA-256 of the file, if there was one.
+    """
+
+    name: str
+    sequence: str
+    coordinates: Float[np.ndarray, "residues 3"] | None = None
+    atoms: Atoms | None = None
+    source: str = ""
+    digest: str = ""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", self.source or self.name)
+        object.__setattr__(self, "sequence", self.sequence.upper())
+        if not self.sequence:
+            raise InputError(f"{self.source}: {quoted(self.name)} has no residues.")
+        if strange := sorted(set(self.sequence) - (AMINO_ACID_SETS.keys() - set(MISSING))):
+            raise InputError(
+                f"{self.source}: {quoted(self.name)} has {strange[0]!r} at residue "
+                f"{self.sequence.index(strange[0]) + 1}, which is no amino acid. Write X for an unknown one."
+            )
+        if self.coordinates is not None:
+            object.__setattr__(self, "coordinates", coordinates := np.array(self.coordinates, float))
+            if coordinates.shape != (len(self), 3) or not (np.abs(coordinates) < 1e6).all():
+                raise InputError(f"{self.source}: each residue needs three finite coordinates, in Å.")
+
+    def __len__(self) -> int:
+        return len(self.sequence)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the sequence and coordinates alone, whatever file or name they came under."""
+        coordinates = b"" if self.coordinates is None else self.coordinates.tobytes()
+        return hashlib.sha256(self.sequence.encode() + coordinates).hexdigest()
+
+    @property
+    def residue_numbers(self) -> list[str]:
+        """The file's, with insertion codes; else from 1."""
+        if self.atoms is None:
+            return [str(number + 1) for number in range(len(self))]
+        return [f"{residue.number}{residue.insertion_code}".strip() for residue in self.atoms.residues]
+
+    def moved(self, rotation: Float[np.ndarray, "3 3"], translation: Float[np.ndarray, "3"]) -> "Protein":
+        """Every atom a becomes rotation @ a + translation."""
+        if self.coordinates is None:
+            raise InputError(f"{self.source}: {quoted(self.name)} is a sequence, with no structure to move.")
+        atoms = self.atoms and self.atoms._replace(positions=self.atoms.positions @ rotation.T + translation)
+        return replace(self, coordinates=self.coordinates @ rotation.T + translation, atoms=atoms)
+
+    def __repr__(self) -> str:
+        kind = "sequence" if self.coordinates is None else "structure"
+        return f"<Protein {quoted(self.name)}: a {kind} of {counted(len(self), 'residue')}>"

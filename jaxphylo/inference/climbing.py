@@ -1,0 +1,46 @@
+"""A climb as one program, on one device or with its terms shared among several."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxphylo.inference.tasks import Ascent, Climb, Job, Summit
+
+
+def climbing_job(climb: Climb) -> Job:
+    surface = climb.surface
+    shards = len(jax.tree.leaves(surface.shards)[0])
+    arguments = (surface.shared, surface.shards, climb.ascent)
+    return Job(climbing, (surface.function, surface.terms, shards), arguments, surface.working_bytes, shards)
+
+
+def climbing(function: Callable, terms: int, shards: int) -> Callable[[Any], Summit]:
+    """The whole optimisation as one function of (shared, shards, ascent), with no call back to the host."""
+    # A program found in the cache is never traced, and then optax need not be loaded.
+    from jaxphylo.inference.ascent import maximise
+
+    def climb(arguments: tuple[Any, Any, Ascent]) -> Summit:
+        shared, own_shards, ascent = arguments
+        shard = jax.tree.map(lambda array: array[0], own_shards)
+
+        def evaluate(point: jax.Array) -> Any:
+            (value, values), gradient = jax.value_and_grad(function, has_aux=True)(point, shared, shard)
+            if shards > 1:
+                value, gradient = jax.lax.psum((value, gradient), "shards")
+            return (value, values), gradient
+
+        return maximise(evaluate, ascent, terms)
+
+    if shards == 1:
+        return climb
+    whole, split = PartitionSpec(), PartitionSpec("shards")
+    return jax.shard_map(
+        climb,
+        mesh=Mesh(np.array(jax.local_devices()[:shards]), ("shards",)),
+        in_specs=((whole, split, whole),),
+        out_specs=Summit(*[whole] * len(Summit._fields))._replace(terms=split),
+        check_vma=False,
+    )

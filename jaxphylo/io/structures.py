@@ -1,0 +1,194 @@
+"""One protein chain from PDB or mmCIF, and back to PDB."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import gemmi
+import numpy as np
+
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.protein import Atoms, Protein, Residue
+from jaxphylo.core.wording import counted, first_few, naming, quoted
+from jaxphylo.io.text import read_text
+
+# Neighbouring Cα atoms are 3.8 Å apart.
+LONGEST_LINK = 4.5
+_MMCIF = re.compile(r"^[ \t]*_atom_site\.", re.MULTILINE)
+# Before 1996, columns 73–80 held the entry's name and a line number, where the element now is.
+_OLD_LAYOUT = re.compile(r"^ATOM  .{70}[ \d]{3}\d", re.MULTILINE)
+_SUFFIXES = re.compile(r"(?<=.)(?:\.(?:pdb\d*|ent|cif|mmcif|pdbx|txt))?(?:\.gz)?$", re.IGNORECASE)
+# Force fields name a residue by its protonation.
+_PROTONATED = {
+    **dict.fromkeys(("HID", "HIE", "HIP", "HSD", "HSE", "HSP"), "HIS"),
+    **{"CYX": "CYS", "CYM": "CYS", "ASH": "ASP", "GLH": "GLU", "LYN": "LYS"},
+}
+
+Chain = list[gemmi.Residue]
+
+
+def read_structure(path: str | os.PathLike[str], chain: str | None = None) -> Protein:
+    """Read one chain of a PDB or mmCIF file, gzipped or not. `path` may also be FILE:CHAIN."""
+    if chain is None:
+        path, chain = split_chain(path)
+    return parse_structure(*read_text(path), os.fspath(path), chain)
+
+
+def split_chain(spec: str | os.PathLike[str]) -> tuple[str, str | None]:
+    """FILE:CHAIN, unless a file has that whole name."""
+    whole = os.path.expanduser(spec)  # noqa: PTH111 - Path.exists raises on a name that is too long
+    found = re.fullmatch(r"(.{2,}):([^:/\\]*)", os.fspath(spec))
+    return (found[1], found[2]) if found and not os.path.exists(whole) else (os.fspath(spec), None)  # noqa: PTH110
+
+
+def parse_structure(text: str, digest: str, source: str, chain: str | None) -> Protein:
+    with naming(source):
+        structure = _parse(text)
+        notes = [f"Used the first of {len(structure)} models."] * (len(structure) > 1)
+        del structure[1:]
+        with_alternatives = {
+            each.name
+            for each in structure[0]
+            if any(atom.has_altloc() for residue in each for atom in residue)
+        }
+        structure.remove_alternative_conformations()
+        parents = _PROTONATED | {each.res_id.name: each.parent_comp_id for each in structure.mod_residues}
+        chains = {each.name: list(_amino_acids(each, parents)) for each in structure[0]}
+        chains = {name: residues for name, residues in chains.items() if residues}
+        chosen = _choose(chains, chain, parents)
+        _refuse_merged_chains(chains[chosen])
+    if chain is None and len(chains) > 1:
+        notes.append(f"Used chain {chosen}, the first of {len(chains)} identical chains.")
+    if chosen in with_alternatives:
+        notes.append("Used the first of each set of alternative locations.")
+    residues = chains[chosen]
+    coordinates = np.array([_alpha_carbon(residue).pos.tolist() for residue in residues])
+    if breaks := int((np.linalg.norm(np.diff(coordinates, axis=0), axis=1) > LONGEST_LINK).sum()):
+        notes.append(f"The chain has {counted(breaks, 'break')}; only the residues that were seen are used.")
+    name = _SUFFIXES.sub("", Path(source).name) + (f"_{chain}" if chain else "")
+    sequence = "".join(_letter(residue, parents) or "X" for residue in residues)
+    return Protein(name, sequence, coordinates, _atoms(chosen, residues), source, digest, tuple(notes))
+
+
+def _parse(text: str) -> gemmi.Structure:
+    try:
+        if _MMCIF.search(text):
+            structure = gemmi.read_structure_string(text, format=gemmi.CoorFormat.Mmcif)
+        else:
+            structure = gemmi.read_pdb_string(text, max_line_length=72 if _OLD_LAYOUT.search(text) else 0)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"not valid PDB or mmCIF ({quoted(str(error), 200)}). Fetch or save it again."
+        ) from None
+    if not len(structure) or not len(structure[0]):
+        raise InputError("there are no atoms. Give a structure as PDB or mmCIF, or a sequence as FASTA.")
+    structure.merge_chain_parts()
+    return structure
+
+
+def _alpha_carbon(residue: gemmi.Residue) -> gemmi.Atom:
+    # By name alone: where CA is left-justified, its element reads as calcium.
+    return residue.find_atom("CA", "*")
+
+
+def _letter(residue: gemmi.Residue, parents: dict[str, str]) -> str:
+    """The amino acid, or its parent; empty if gemmi knows none."""
+    known = gemmi.find_tabulated_residue(parents.get(residue.name, residue.name))
+    return (known.one_letter_code.strip().upper() or "X") if known.is_amino_acid() else ""
+
+
+def _amino_acids(chain: gemmi.Chain, parents: dict[str, str]) -> Iterator[gemmi.Residue]:
+    """A HETATM is a residue only if it is linked to one, since ligands can be amino acids too."""
+    candidates = [
+        residue
+        for residue in chain
+        if _alpha_carbon(residue)
+        and (_letter(residue, parents) or (residue.find_atom("N", "*") and residue.find_atom("C", "*")))
+    ]
+    for index, residue in enumerate(candidates):
+        neighbours = candidates[max(index - 1, 0) : index] + candidates[index + 1 : index + 2]
+        here = _alpha_carbon(residue).pos
+        if residue.het_flag != "H" or any(here.dist(_alpha_carbon(n).pos) < LONGEST_LINK for n in neighbours):
+            yield residue
+
+
+def _choose(chains: dict[str, Chain], wanted: str | None, parents: dict[str, str]) -> str:
+    if not chains:
+        raise InputError("there is no protein chain with Cα atoms. Give a protein's structure.")
+    listing = first_few(
+        [f"{name or 'unnamed'} ({counted(len(each), 'residue')})" for name, each in chains.items()], 26
+    )
+    if wanted is not None:
+        if wanted not in chains:
+            raise InputError(f"there is no protein chain {quoted(wanted)}. Choose from {listing}.")
+        return wanted
+    first, *others = ({str(r.seqid): _letter(r, parents) for r in each} for each in chains.values())
+    if not all(_same_protein(first, other) for other in others):
+        raise InputError(
+            f"its protein chains differ: {listing}. Choose one, as in FILE:{next(iter(chains))}."
+        )
+    return next(iter(chains))
+
+
+def _same_protein(first: dict[str, str], other: dict[str, str]) -> bool:
+    """Copies in a crystal may differ in their numbering, or in which residues were seen."""
+    common = first.keys() & other.keys()
+    if 2 * len(common) > max(len(first), len(other)) and all(first[n] == other[n] for n in common):
+        return True
+    shorter, longer = sorted(("".join(first.values()), "".join(other.values())), key=len)
+    return shorter in longer and 2 * len(shorter) > len(longer)
+
+
+def _refuse_merged_chains(residues: Chain) -> None:
+    """gemmi puts atoms with the same chain and residue number together, whatever lay between them."""
+    for residue in residues:
+        if sum(atom.name == "CA" for atom in residue) > 1:
+            raise InputError(
+                f"residue {residue.seqid} is there twice. Give each chain or model its own name."
+            )
+
+
+def _atoms(chain: str, residues: Chain) -> Atoms:
+    atoms = [atom for residue in residues for atom in residue]
+    return Atoms(
+        chain,
+        tuple(Residue(residue.name, residue.seqid.num or 0, residue.seqid.icode) for residue in residues),
+        np.repeat(np.arange(len(residues)), list(map(len, residues))),
+        tuple(atom.name for atom in atoms),
+        tuple("C" if atom.name == "CA" else atom.element.name for atom in atoms),
+        np.array([atom.pos.tolist() for atom in atoms]),
+        np.array([atom.b_iso for atom in atoms]),
+    )
+
+
+def pdb_text(protein: Protein) -> str:
+    """The chain in PDB format. A name too long for it becomes A."""
+    atoms = protein.atoms or _trace(protein)
+    residues = []
+    for name, number, insertion_code in atoms.residues:
+        residues.append(residue := gemmi.Residue())
+        residue.name, residue.seqid = name, gemmi.SeqId(number, insertion_code)
+    for owner, name, element, position, b_factor in zip(*atoms[2:], strict=True):
+        atom = gemmi.Atom()
+        atom.name, atom.element, atom.b_iso = name, gemmi.Element(element), b_factor
+        atom.pos = gemmi.Position(*position)
+        residues[owner].add_atom(atom)
+    chain, model, structure = (
+        gemmi.Chain(atoms.chain if len(atoms.chain) < 2 else "A"),
+        gemmi.Model(1),
+        gemmi.Structure(),
+    )
+    chain.append_residues(residues)
+    model.add_chain(chain)
+    structure.add_model(model)
+    structure.shorten_ccd_codes()
+    return structure.make_pdb_string(gemmi.PdbWriteOptions(cryst1_record=False))
+
+
+def _trace(protein: Protein) -> Atoms:
+    count = len(protein)
+    names = (gemmi.expand_one_letter(letter, gemmi.ResidueKind.AA) or "UNK" for letter in protein.sequence)
+    residues = tuple(Residue(name, number, " ") for number, name in enumerate(names, start=1))
+    positions = np.asarray(protein.coordinates)
+    return Atoms("A", residues, np.arange(count), ("CA",) * count, ("C",) * count, positions, np.zeros(count))

@@ -1,0 +1,72 @@
+"""The sum over all alignments of two chains, and its derivative by a sweep back.
+
+F(i, j) = F(i−1, j) + F(i, j−1) + c(i, j) F(i−1, j−1), with F = 1 on the border, sums the product of 1 + c
+over every ascending set of cells. F overflows, and no scale for each row can hold it. So the sweep
+carries the ratios u = F(i, j)/F(i, j−1) and v = F(i, j)/F(i−1, j), one anti-diagonal at a time.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+# A cell that no alignment uses, as in padding.
+EMPTY = -1.0
+
+Cells = Float[Array, "rows columns"]
+
+
+@jax.custom_vjp
+def log_sum_over_alignments(cells: Cells) -> Float[Array, ""]:
+    """log F at the last cell. Its gradient × (1 + c) is the probability that an alignment uses each cell."""
+    return _sweep(cells)[0]
+
+
+def log_partial_sums(cells: Cells) -> Cells:
+    """log F at every cell, from which alignments can be drawn."""
+    _, (sums, above, _) = _sweep(cells)
+    return jnp.cumsum(jnp.log(_by_row(sums / above)), axis=0)
+
+
+def _by_diagonal(cells: Array) -> Array:
+    rows, columns = cells.shape
+    row = jnp.arange(rows, dtype=jnp.int32)
+    column = jnp.arange(rows + columns - 1, dtype=jnp.int32)[:, None] - row
+    inside = jnp.clip(column, 0, columns - 1)
+    return jnp.where(column == inside, _take(cells, row * columns + inside), EMPTY)
+
+
+def _by_row(diagonals: Array) -> Array:
+    count, rows = diagonals.shape
+    row = jnp.arange(rows, dtype=jnp.int32)[:, None]
+    return _take(diagonals, (row + jnp.arange(count - rows + 1, dtype=jnp.int32)) * rows + row)
+
+
+def _take(array: Array, indices: Array) -> Array:
+    return array.ravel().at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _sweep(cells: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    def advance(ratios: tuple[Array, Array], diagonal: Array) -> tuple[tuple[Array, Array], tuple]:
+        above, left = ratios
+        sums = above + left + diagonal
+        return (jnp.pad((sums / left)[:-1], (1, 0), constant_values=1), sums / above), (sums, above, left)
+
+    ones = jnp.ones(len(cells))
+    # A row that has run off the end keeps its last v.
+    (_, last_column), saved = lax.scan(advance, (ones, ones), _by_diagonal(cells))
+    return jnp.log(last_column).sum(), saved
+
+
+def _sweep_back(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Array]:
+    def retreat(by_log_ratios: tuple[Array, Array], diagonal: tuple) -> tuple[tuple[Array, Array], Array]:
+        (by_u, by_v), (sums, above, left) = by_log_ratios, diagonal
+        by_cell = (by_u + by_v) / sums
+        return (jnp.pad((by_cell * above - by_v)[1:], (0, 1)), by_cell * left - by_u), by_cell
+
+    zeros = jnp.zeros(saved[0].shape[1])
+    _, by_cells = lax.scan(retreat, (zeros, zeros + cotangent), saved, reverse=True)
+    return (_by_row(by_cells),)
+
+
+log_sum_over_alignments.defvjp(_sweep, _sweep_back)

@@ -65,9 +65,7 @@ def tail() -> None:
     for seed in range(8):
         result = jp.align(real.HUMAN, real.PHYCOCYANIN, seed=seed)
         times, t = result.draws["t"], result.parameters["t"]
-        print(
-            f"{result.status}: {times.size} draws, median {t.median:.2f}, 97.5% {t.high:.1f}, most {times.max():.0f}"
-        )
+        print(f"{result.status}: median {t.median:.2f}, 97.5% {t.high:.1f}, largest {times.max():.0f}")
 
 
 def relatedness() -> None:

@@ -102,7 +102,7 @@ def _join_known(distances: Float[np.ndarray, "tips tips"], names: Sequence[str])
 
 
 def _completed(distances: Float[np.ndarray, "tips tips"]) -> Float[np.ndarray, "tips tips"]:
-    """Guess unknown distances by the four-point condition, which needs two tips that both ends are tied to."""
+    """Guess unknown distances by the four-point condition, which needs two tips tied to both ends."""
     filled = distances.copy()
     while True:
         before = filled.copy()

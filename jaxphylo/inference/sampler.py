@@ -54,11 +54,16 @@ class Sampler:
         yield from self._advance(1, adaptation=0.15, keep=False)
         self._retune(skip=4)
 
-    def finish(self, watched: Callable[[np.ndarray], list[np.ndarray]], ess: int) -> Plan[bool]:
-        """Whether all that is watched, a function from points to columns, reached `ess` and a low R-hat."""
+    def finish(
+        self, watched: Callable[[np.ndarray], list[np.ndarray]], ess: int, keep: bool = False
+    ) -> Plan[bool]:
+        """Whether all that is watched, a function from points to columns, reached `ess` and a low R-hat.
+
+        With `keep`, the draws so far are added to.
+        """
         per_job = self.chains * DRAWS_PER_JOB
         least = -(-max(ess, 400) // per_job)
-        jobs, keep, retunings = least, False, 0
+        jobs, retunings = (1 if keep else least), 0
         while True:
             yield from self._advance(jobs, keep=keep)
             columns = watched(self.draws.point) or [self.draws.value]

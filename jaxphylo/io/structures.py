@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -52,12 +53,14 @@ def parse_structure(text: str, digest: str, source: str, chain: str | None) -> P
             for each in structure[0]
             if any(atom.has_altloc() for residue in each for atom in residue)
         }
+        repeated = {each.name: _repeated_numbers(each) for each in structure[0]}
         structure.remove_alternative_conformations()
         parents = _PROTONATED | {each.res_id.name: each.parent_comp_id for each in structure.mod_residues}
         chains = {each.name: list(_amino_acids(each, parents)) for each in structure[0]}
         chains = {name: residues for name, residues in chains.items() if residues}
         chosen = _choose(chains, chain, parents)
-        _refuse_merged_chains(chains[chosen])
+        if twice := repeated[chosen]:
+            raise InputError(f"residue {twice[0]} is there twice. Give each chain or model its own name.")
     if chain is None and len(chains) > 1:
         notes.append(f"Used chain {chosen}, the first of {len(chains)} identical chains.")
     if chosen in with_alternatives:
@@ -140,13 +143,16 @@ def _same_protein(first: dict[str, str], other: dict[str, str]) -> bool:
     return shorter in longer and 2 * len(shorter) > len(longer)
 
 
-def _refuse_merged_chains(residues: Chain) -> None:
-    """gemmi puts atoms with the same chain and residue number together, whatever lay between them."""
-    for residue in residues:
-        if sum(atom.name == "CA" for atom in residue) > 1:
-            raise InputError(
-                f"residue {residue.seqid} is there twice. Give each chain or model its own name."
-            )
+def _repeated_numbers(chain: gemmi.Chain) -> list[str]:
+    """gemmi would take these for alternatives, and splice two chains that share a name into one."""
+    counts = Counter(
+        str(residue.seqid)
+        for residue in chain
+        if residue.het_flag != "H"
+        for atom in residue
+        if atom.name == "CA" and not atom.has_altloc()
+    )
+    return [number for number, count in counts.items() if count > 1]
 
 
 def _atoms(chain: str, residues: Chain) -> Atoms:

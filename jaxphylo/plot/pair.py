@@ -29,7 +29,7 @@ def plot_pair(result: AlignResult, kind: str | None = None) -> Figure:
     figure = NotebookFigure(figsize=(6, 6) if len(kinds) == 1 else (14, 6), layout="constrained")
     verdict = "unrelated" if result.related is False else result.status
     names = " vs ".join(short_label(protein.name) for protein in result.proteins)
-    figure.suptitle(f"{names}: {verdict}", parse_math=False, wrap=True)
+    figure.suptitle(f"{names}: {verdict}", parse_math=False, fontsize=10)
     grid = figure.add_gridspec(
         1, len(kinds), width_ratios=[1.5 if each == "matches" else 1 for each in kinds]
     )
@@ -56,7 +56,7 @@ def _posteriors(figure: FigureBase, result: AlignResult) -> None:
             axes.xaxis.set_major_locator(MaxNLocator(3))
         text = "undetermined"
         if not summary.undetermined:
-            text = f"{summary.mean:.3g} ({summary.low:.3g} to {summary.high:.3g})"
+            text = f"{summary.mean:.3g}\n({summary.low:.3g} to {summary.high:.3g})"
             axes.axvspan(summary.low, summary.high, color="0.92", zorder=0)
         axes.set_title(f"{SYMBOLS[name]}: {text}", fontsize=9)
         axes.set_yticks([])

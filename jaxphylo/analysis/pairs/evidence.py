@@ -1,5 +1,7 @@
 """What a pair's data can say: whether the two are related, and whether they determine t."""
 
+from typing import Literal
+
 import numpy as np
 from jaxtyping import Float
 
@@ -18,6 +20,9 @@ LEAST_SIGNAL = 1.92
 SATURATED, FAR = 20.0, 100.0
 # Of t's mean, the largest share that may come from saturated draws.
 PRIORS_SHARE = 0.1
+
+# From which side the data themselves limit t.
+Bounds = Literal["above", "only below", "neither"]
 
 
 def separations(
@@ -44,25 +49,35 @@ def held_rates(target: Target) -> set[str]:
     return (set(target.options.fixed) | set(target.options.priors or {})) & set(target.rates[1:])
 
 
-def signal(target: Target, points: Float[np.ndarray, "points 12"], held: set[str]) -> Plan[float]:
-    """The median loss in lnL as t moves to saturation, while the rates not held fall in step.
+def signal(
+    target: Target, points: Float[np.ndarray, "points 12"], held: set[str], upwards: bool = True
+) -> Plan[float]:
+    """The median loss in lnL as t moves to saturation, or else to a tenth, with the rates not held in step.
 
     Gaps and drift depend only on rate × t, so with none held this is the sequences' own evidence.
     """
-    falls = [not held & {"lambda", "mu"}, False, *[not held & {"sigma2", "theta"}] * 2]
-    ridge = np.concatenate([[1], np.negative(falls, dtype=float), np.zeros(7)])
-    shifts = np.maximum(np.log(FAR) - points[:, :1], np.log(FAR / SATURATED))
+    follows = [not held & {"lambda", "mu"}, False, *[not held & {"sigma2", "theta"}] * 2]
+    ridge = np.concatenate([[1], np.negative(follows, dtype=float), np.zeros(7)])
+    shifts = np.maximum(np.log(FAR) - points[:, :1], np.log(FAR / SATURATED)) if upwards else -np.log(10)
     both = np.vstack([points, points + shifts * ridge])
     found, _ = yield from target.density.survey(both)
     near, far = np.split(found.value - log_prior(both, target.pair.prior), 2)
     return float(np.median(near - far))
 
 
-def determines_t(target: Target, points: Float[np.ndarray, "points 12"], times: np.ndarray) -> Plan[bool]:
+def bounds_on_t(
+    target: Target, points: Float[np.ndarray, "points 12"], times: Float[np.ndarray, "chains draws"]
+) -> Plan[Bounds]:
     """`points` are a few draws, and `times` is t in all of them."""
     if "t" in target.options.fixed:
-        return True
+        return "above"
     held = held_rates(target)
     if not held and times[times > SATURATED].sum() > PRIORS_SHARE * times.sum():
-        return False
-    return (yield from signal(target, points, held)) >= LEAST_SIGNAL
+        return "neither"
+    if (yield from signal(target, points, held)) >= LEAST_SIGNAL:
+        return "above"
+    return (
+        "only below"
+        if (yield from signal(target, points, held, upwards=False)) >= LEAST_SIGNAL
+        else "neither"
+    )

@@ -22,8 +22,11 @@ from jaxphylo.models.pair import POSE
 
 DRAWS_FOR_MATCHES = 128
 DRAWS_FOR_SIGNAL = 8
+# A long tail holds a few draws in a thousand, which a shorter run may miss.
+ESS_FOR_TAIL = 2000
 # A larger share of divergent trajectories means that some region may not have been reached.
 MOST_DIVERGENT = 0.05
+NEAR_SATURATION = "The sequences are near saturation, so t has a long tail that only the prior limits."
 UNRELATED = (
     "The two look unrelated: they superpose no better than different folds do, and the sequences show no "
     "likeness. So they have no distance. If you know that they are homologues, add --assume-related."
@@ -109,6 +112,10 @@ def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[A
     sampler = Sampler(target.density, modes, options.chains, np.random.default_rng(entropy))
     yield from sampler.warm_up()
     converged = yield from sampler.finish(watched, options.ess)
+    times = target.rates_at(sampler.draws.point)["t"]
+    bounds = yield from evidence.bounds_on_t(target, sampler.thinned(DRAWS_FOR_SIGNAL), times)
+    if converged and bounds == "only below" and options.ess < ESS_FOR_TAIL:
+        converged = yield from sampler.finish(watched, ESS_FOR_TAIL, keep=True)
     seconds = {"sampling": working_clock() - sampler.kept_since}
 
     draws = target.rates_at(sampler.draws.point)
@@ -116,17 +123,18 @@ def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[A
         name: Summary.fixed_at(values.flat[0]) if name in fixed else Summary.of(values)
         for name, values in draws.items()
     }
-    determined = yield from evidence.determines_t(target, sampler.thinned(DRAWS_FOR_SIGNAL), draws["t"])
-    if not determined:
+    if bounds == "neither":
         known = {"sigma2_t", *fixed, *evidence.held_rates(target)}
         parameters |= {n: replace(s, low=0.0, high=np.inf) for n, s in parameters.items() if n not in known}
+    status, message = _verdict(target, sampler, parameters, converged)
     return AlignResult(
         target,
-        *_verdict(target, sampler, parameters, converged),
+        status,
+        message or (NEAR_SATURATION if bounds == "only below" else ""),
         parameters,
         (yield from _matches(target, sampler.thinned(draws_for_matches))),
         max(sampler.modes, key=lambda mode: mode.log_mass).centre[POSE],
-        related=True if determined or target.has_structure else None,
+        related=True if bounds == "above" or target.has_structure else None,
         sampler=sampler,
         seconds=seconds,
     )

@@ -10,7 +10,7 @@ from jaxphylo.analysis.page import Page
 from jaxphylo.core.wording import counted, first_few
 
 if TYPE_CHECKING:
-    from jaxphylo.analysis.pairs.distances import DistancesResult
+    from jaxphylo.analysis.pairs.distances import DistancesResult, PairRecord
     from jaxphylo.analysis.pairs.result import AlignResult, Summary
 
 COLUMNS_PER_LINE = 80
@@ -54,6 +54,17 @@ def pair_page(result: "AlignResult") -> Page:
     )
 
 
+def _flag(record: "PairRecord") -> str:
+    if record.related is False:
+        return "Unrelated"
+    flags = {
+        "converged": "Near saturation",
+        "boundary": "The same coordinates",
+        "not_converged": "Not converged",
+    }
+    return flags.get(record.status, record.status.capitalize())
+
+
 def family_page(result: "DistancesResult") -> Page:
     names, unknown = result.names, np.isinf(result.high)
     rows = [["mean t", *(str(number + 1) for number in range(len(names) - 1))]] + [
@@ -72,10 +83,8 @@ def family_page(result: "DistancesResult") -> Page:
         rows, paragraphs = [], [*paragraphs, "The matrix is in --out, --json and .matrix()."]
     flagged: dict[str, list[str]] = {}
     for (i, j), record in result.pairs.items():
-        if record.status != "converged":
-            flagged.setdefault("unrelated" if record.related is False else record.status, []).append(
-                f"{names[i]} vs {names[j]}"
-            )
-    paragraphs += [f"{flag.capitalize()}: {first_few(pairs, 6)}." for flag, pairs in flagged.items()]
+        if record.message:
+            flagged.setdefault(_flag(record), []).append(f"{names[i]} vs {names[j]}")
+    paragraphs += [f"{flag}: {first_few(pairs, 6)}." for flag, pairs in flagged.items()]
     title = f"{counted(len(names), 'protein')}, {counted(len(result.pairs), 'pair')}"
     return Page(title, rows, paragraphs, result.notes, ["", result.tree.newick()] if result.tree else [])

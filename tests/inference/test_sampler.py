@@ -1,0 +1,87 @@
+import re
+
+import blackjax.diagnostics
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.signal import lfilter
+
+import jaxphylo as jp
+from jaxphylo.analysis.pairs.options import PairOptions
+from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.inference import batch
+from jaxphylo.inference.density import Density, State
+from jaxphylo.inference.diagnostics import effective_size, r_hat
+from jaxphylo.inference.hmc import Tuning, sampling
+from jaxphylo.inference.modes import Mode, find_modes, mixture_of
+from jaxphylo.inference.sampler import Sampler
+
+
+def two_islands(point, shares, tilt):
+    """A log-gamma coordinate, and a Gaussian one whose two far modes have unequal widths and rotations."""
+    x, y, quaternion = point[0], point[1], point[2:]
+    islands = jax.scipy.stats.norm.logpdf(y, jnp.array([-20.0, 20.0]), jnp.array([0.5, 2.0]))
+    return (
+        3 * x - jnp.exp(x) + jax.nn.logsumexp(jnp.log(shares) + islands + 8 * quaternion[:2] ** 2) + 0 * tilt
+    )
+
+
+DENSITY = Density(two_islands, np.array([0.25, 0.75]), (), np.array([0.5, 1, 0.5, 0.5, 0.5]), 1)
+STARTS = np.array([[0.0, -18, 1, 0, 0, 0], [0.0, 15, 0, 1, 0, 0]])
+
+
+def sample(modes, seed, ess=3000):
+    sampler = Sampler(DENSITY, modes, 4, np.random.default_rng(seed))
+    batch.run(sampler.warm_up())
+    return sampler, batch.run(sampler.finish(lambda points: [points[..., 0], points[..., 1]], ess))
+
+
+@pytest.mark.parametrize("misjudged", [0, 6, -6])
+def test_a_known_density_is_drawn_from_whatever_its_modes_were_thought_to_weigh(misjudged):
+    first, second = batch.run(find_modes(DENSITY, STARTS))
+    sampler, converged = sample([first._replace(log_mass=first.log_mass + misjudged), second], abs(misjudged))
+    points = np.concatenate(sampler.draws.point)
+    right = points[:, 1] > 0
+    assert converged
+    assert right.mean() == pytest.approx(0.75, abs=0.035)
+    assert stats.kstest(np.exp(points[::6, 0]), stats.gamma(3).cdf).pvalue > 0.001
+    assert points[right, 1].std() == pytest.approx(2, rel=0.07)
+    # Under uniform rotations, a quaternion's component has the semicircle's density.
+    grid = np.linspace(0, 1, 2001)
+    expected = np.average(grid**2, weights=np.sqrt(1 - grid**2) * np.exp(8 * grid**2))
+    assert np.mean(points[right, 3] ** 2) == pytest.approx(expected, abs=0.015)
+
+
+def test_a_run_that_cannot_agree_stops_and_says_so():
+    sampler = Sampler(DENSITY, batch.run(find_modes(DENSITY, STARTS)), 4, np.random.default_rng(0))
+    batch.run(sampler.warm_up())
+    assert not batch.run(sampler.finish(lambda points: [points[..., 0] + np.arange(4)[:, None]], 400))
+
+
+def test_the_diagnostics_agree_with_blackjax():
+    noise = np.random.default_rng(0).normal(size=(4, 4000))
+    draws = lfilter([1], [1, -0.7], noise)
+    assert effective_size(draws) == pytest.approx(
+        float(blackjax.diagnostics.effective_sample_size(draws)), rel=0.05
+    )
+    assert effective_size(np.exp(3 * draws)) == pytest.approx(16_000 * 0.3 / 1.7, rel=0.15)
+    apart = noise + 0.3 * np.arange(4)[:, None]
+    halves = apart.reshape(8, -1)
+    assert r_hat(apart) == pytest.approx(
+        float(blackjax.diagnostics.potential_scale_reduction(halves)), abs=0.003
+    )
+    assert r_hat(noise) < 1.002 < 1.05 < r_hat(noise * [[1], [1], [1], [3]])
+
+
+def test_the_sampler_lowers_for_cuda_with_no_call_to_the_host():
+    target = Target(*list(jp.example_structures().values())[:2], PairOptions())
+    point = target.starts(target.library.poses[:1])[0]
+    mixture = mixture_of([Mode(point, np.eye(11), 0.0)], target.density.free)
+    one = (target.pair, State(point, 0.0, np.zeros(11)), Tuning(mixture, 0.5, 0.0), np.zeros(2, np.uint32))
+    chains = jax.jit(batch.stacked(sampling, target.density.function))
+    traced = chains.trace(jax.tree.map(lambda leaf: np.stack([leaf] * 4), one))
+    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "stablehlo.while" in program
+    assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv)", program)

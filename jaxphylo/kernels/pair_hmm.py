@@ -24,8 +24,8 @@ def log_sum_over_alignments(cells: Cells) -> Float[Array, ""]:
 
 def log_partial_sums(cells: Cells) -> Cells:
     """log F at every cell, from which alignments can be drawn."""
-    _, (sums, above, _) = _sweep(cells)
-    return jnp.cumsum(jnp.log(_by_row(sums / above)), axis=0)
+    _, (diagonals, above, left) = _sweep(cells)
+    return jnp.cumsum(jnp.log(_by_row((above + left + diagonals) / above)), axis=0)
 
 
 def _by_diagonal(cells: Array) -> Array:
@@ -50,18 +50,18 @@ def _sweep(cells: Array) -> tuple[Array, tuple[Array, Array, Array]]:
     def advance(ratios: tuple[Array, Array], diagonal: Array) -> tuple[tuple[Array, Array], tuple]:
         above, left = ratios
         sums = above + left + diagonal
-        return (jnp.pad((sums / left)[:-1], (1, 0), constant_values=1), sums / above), (sums, above, left)
+        return (jnp.pad((sums / left)[:-1], (1, 0), constant_values=1), sums / above), ratios
 
-    ones = jnp.ones(len(cells))
+    ones, diagonals = jnp.ones(len(cells)), _by_diagonal(cells)
     # A row that has run off the end keeps its last v.
-    (_, last_column), saved = lax.scan(advance, (ones, ones), _by_diagonal(cells))
-    return jnp.log(last_column).sum(), saved
+    (_, last_column), saved = lax.scan(advance, (ones, ones), diagonals)
+    return jnp.log(last_column).sum(), (diagonals, *saved)
 
 
 def _sweep_back(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Array]:
     def retreat(by_log_ratios: tuple[Array, Array], diagonal: tuple) -> tuple[tuple[Array, Array], Array]:
-        (by_u, by_v), (sums, above, left) = by_log_ratios, diagonal
-        by_cell = (by_u + by_v) / sums
+        (by_u, by_v), (cells, above, left) = by_log_ratios, diagonal
+        by_cell = (by_u + by_v) / (above + left + cells)
         return (jnp.pad((by_cell * above - by_v)[1:], (0, 1)), by_cell * left - by_u), by_cell
 
     zeros = jnp.zeros(saved[0].shape[1])

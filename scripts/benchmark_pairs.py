@@ -49,11 +49,6 @@ def pairs(cache: str) -> None:
     print(f"distances of these seven: {run.seconds:.1f} s, {run.seconds / 21:.2f} s a pair")
 
 
-def tree(cache: str) -> None:
-    run = timed([*JAXPHYLO, "distances", *real.table_a1().values()], JAXPHYLO_CACHE_DIR=cache)
-    print(f"{run.output.splitlines()[0]}: {run.seconds:.0f} s, {run.peak_mb:.0f} MB")
-
-
 def long(cache: str) -> None:
     """Two chains of 1,500 residues, each of eleven globins laid side by side."""
     human = jp.read_structure(real.HUMAN)
@@ -70,5 +65,5 @@ def long(cache: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for part in sys.argv[1:] or ["pairs", "tree", "long"]:
+        for part in sys.argv[1:] or ["pairs", "long"]:
             globals()[part](folder)

@@ -1,6 +1,8 @@
 """Is the structural posterior right? Run with any of: references, calibration, tail, relatedness, tree."""
 
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import real_structures as real
@@ -89,6 +91,7 @@ def relatedness() -> None:
 def tree() -> None:
     result = jp.distances(real.table_a1())
     print(result)
+    result.plot().savefig(Path(tempfile.gettempdir()) / "globins.png")
     tips = np.array(result.tree.tip_names)
     support = {
         frozenset(tips[side].tolist()): name

@@ -10,6 +10,8 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.version import __version__
 
 if TYPE_CHECKING:
+    from jaxphylo.analysis.ancestors import ancestors, ancestors_many
+    from jaxphylo.analysis.ancestors_result import AncestorsResult
     from jaxphylo.analysis.examples import example, example_structures
     from jaxphylo.analysis.fit import fit, fit_many
     from jaxphylo.analysis.likelihood import likelihood
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
     from jaxphylo.analysis.pairs.distances import DistancesResult, distances
     from jaxphylo.analysis.pairs.result import AlignResult
     from jaxphylo.analysis.result import Estimate, FitResult, FitResults
+    from jaxphylo.analysis.rotamers.reading import rotamers
+    from jaxphylo.analysis.rotamers.sidechains import SideChainResult, sidechains
+    from jaxphylo.analysis.train import train
+    from jaxphylo.analysis.tree_search import tree
     from jaxphylo.core.alignment import Alignment
     from jaxphylo.core.protein import Protein
     from jaxphylo.core.tree import Tree
@@ -27,13 +33,17 @@ if TYPE_CHECKING:
 _HOMES = {
     "AlignResult": "analysis.pairs.result",
     "Alignment": "core.alignment",
+    "AncestorsResult": "analysis.ancestors_result",
     "DistancesResult": "analysis.pairs.distances",
     "Estimate": "analysis.result",
     "FitResult": "analysis.result",
     "FitResults": "analysis.result",
     "Protein": "core.protein",
+    "SideChainResult": "analysis.rotamers.sidechains",
     "Tree": "core.tree",
     "align": "analysis.pairs.align",
+    "ancestors": "analysis.ancestors",
+    "ancestors_many": "analysis.ancestors",
     "distances": "analysis.pairs.distances",
     "example": "analysis.examples",
     "example_structures": "analysis.examples",
@@ -44,11 +54,17 @@ _HOMES = {
     "read_alignment": "io.alignments",
     "read_structure": "io.structures",
     "read_tree": "io.trees",
+    "rotamers": "analysis.rotamers.reading",
+    "sidechains": "analysis.rotamers.sidechains",
+    "train": "analysis.train",
+    "tree": "analysis.tree_search",
 }
 __all__ = [
-    "AlignResult", "Alignment", "DistancesResult", "Estimate", "FitResult", "FitResults", "InputError",
-    "Protein", "Tree", "__version__", "align", "distances", "example", "example_structures", "fit",
-    "fit_many", "likelihood", "log_posterior", "read_alignment", "read_structure", "read_tree",
+    "AlignResult", "Alignment", "AncestorsResult", "DistancesResult", "Estimate", "FitResult", "FitResults",
+    "InputError", "Protein", "SideChainResult", "Tree", "__version__", "align", "ancestors",
+    "ancestors_many", "distances", "example", "example_structures", "fit", "fit_many", "likelihood",
+    "log_posterior", "read_alignment", "read_structure", "read_tree", "rotamers", "sidechains", "train",
+    "tree",
 ]  # fmt: skip
 
 

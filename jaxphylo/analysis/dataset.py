@@ -1,7 +1,7 @@
 """An alignment on a tree, checked and laid out for the pruning kernel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
@@ -38,8 +38,15 @@ class Dataset:
     rows_of_tips: Int[np.ndarray, " tips"]
     codes: Int[np.ndarray, "tips patterns"]
     counts: Float[np.ndarray, " patterns"]
+    pattern_of_site: Int[np.ndarray, " sites"]
     devices: int
     notes: tuple[str, ...]
+
+    def on(self, tree: Tree) -> "Dataset":
+        """The same rows on another tree with the same tips."""
+        tip_of_name = {name: tip for tip, name in enumerate(self.tree.tip_names)}
+        order = [tip_of_name[name] for name in tree.tip_names]
+        return replace(self, tree=tree, rows_of_tips=self.rows_of_tips[order], codes=self.codes[order])
 
     @cached_property
     def branch_of_node(self) -> Int[np.ndarray, " nodes"]:
@@ -63,13 +70,15 @@ class Dataset:
         self, by_node: Float[np.ndarray, " nodes"], combine: np.ufunc = np.add
     ) -> Float[np.ndarray, " branches"]:
         values = np.zeros(self.branches)
-        branches = self.branch_of_node[:-1]
-        combine.at(
-            values,
-            np.where(branches < 0, self.branch_of_node[self.tree.children[-1][0]], branches),
-            by_node[:-1],
-        )
+        combine.at(values, self.carriers[:-1], by_node[:-1])
         return values
+
+    @property
+    def carriers(self) -> Int[np.ndarray, " nodes"]:
+        """The branch that holds each node's length."""
+        return np.where(
+            self.branch_of_node < 0, self.branch_of_node[self.tree.children[-1][0]], self.branch_of_node
+        )
 
     def by_node(self, by_branch: Float[np.ndarray, " branches"]) -> Float[np.ndarray, " nodes"]:
         """The root's branch is split as the input split it, else equally."""
@@ -103,14 +112,17 @@ class Dataset:
         parts = np.array_split(np.arange(len(self.counts)), 1 << count.bit_length() - 1)
         sets = self.observations.sets.astype(float)
         sets = pad_to(sets, (len(sets), self.states))
-        width = ACCELERATOR_WIDTH if runtime.on_accelerator() else 1
         schedules = (
-            build_schedule(self.tree.children, self.branch_of_node, self.codes[:, p], sets, width)
+            build_schedule(self.tree.children, self.branch_of_node, self.codes[:, p], sets, tile_width())
             for p in parts
         )
         return stack_patterns(
             [Patterns(s, self.counts[p]) for s, p in zip(schedules, parts, strict=True)], self.branches
         )
+
+
+def tile_width() -> int:
+    return ACCELERATOR_WIDTH if runtime.on_accelerator() else 1
 
 
 def stack_patterns(parts: Sequence[Patterns], branches: int) -> Patterns:
@@ -174,5 +186,5 @@ def prepare(alignment: Alignment, tree: Tree, options: Options, devices: int = 1
         name for name, codes in zip(alignment.names, observations.codes, strict=True) if not codes.any()
     ]:
         notes.append(f"Rows with no data tell nothing about their branches: {first_few(empty)}.")
-    codes, counts = compress_patterns(observations.codes[rows])
-    return Dataset(alignment, matched, observations, rows, codes, counts, devices, tuple(notes))
+    patterns = compress_patterns(observations.codes[rows])
+    return Dataset(alignment, matched, observations, rows, *patterns, devices, tuple(notes))

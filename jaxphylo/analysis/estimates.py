@@ -9,7 +9,7 @@ from jaxphylo.analysis.problem import Problem
 from jaxphylo.analysis.result import Estimate
 from jaxphylo.analysis.short_branches import try_other_placements
 from jaxphylo.inference.intervals import Interval, profile_interval, score_errors
-from jaxphylo.inference.tasks import Plan, Summit, highest, together
+from jaxphylo.inference.tasks import Plan, Summit, Vector, highest, together
 from jaxphylo.models.parameters import OMEGA, Parameter
 
 # From proteins, ω's profile is flat below 0.001 and above 100, and can have two peaks between.
@@ -37,9 +37,9 @@ class Errors:
     notes: tuple[str, ...] = ()
 
 
-def search(problem: Problem, scan_omega: bool) -> Plan[Optimum]:
+def search(problem: Problem, scan_omega: bool, start: Vector | None = None) -> Plan[Optimum]:
     random = np.random.default_rng(problem.options.seed) if problem.options.restarts else None
-    starts = [None, *(problem.random_start(random) for _ in range(problem.options.restarts) if random)]
+    starts = [start, *(problem.random_start(random) for _ in range(problem.options.restarts) if random)]
     peaks = yield from together(map(problem.optimum, starts))
     spent = 0
     if scan_omega:

@@ -11,23 +11,35 @@ from jaxphylo.io.alignments import read_alignment
 from jaxphylo.io.structures import read_structure
 from jaxphylo.io.trees import read_tree
 
-EXAMPLES = ("globin", "lysozyme")
-GLOBINS = ("human_alpha", "human_beta", "earthworm_a", "earthworm_b", "earthworm_c", "earthworm_d")
+EXAMPLES = ("globin", "lysozyme", "trypsin")
+STRUCTURES = {
+    "globins": ("human_alpha", "human_beta", "earthworm_a", "earthworm_b", "earthworm_c", "earthworm_d"),
+    "cytochromes": ("yeast", "tuna", "horse"),
+}
 
 
 def example(name: str = "globin") -> tuple[Alignment, Tree]:
-    """Codons and a tree: "globin" (α and β of five mammals) or "lysozyme" (seven primates)."""
-    if name not in EXAMPLES:
-        raise InputError(f"There is no example {name!r}. Choose {' or '.join(EXAMPLES)}.")
+    """An alignment and its tree.
+
+    "globin" has the α and β codons of five mammals, and "lysozyme" those of seven primates. "trypsin" has
+    twelve serine proteases, nine of them with their rotamers.
+    """
+    _check(name, EXAMPLES)
     folder = files("jaxphylo") / "data"
-    with as_file(folder / f"{name}.fasta") as codons, as_file(folder / f"{name}.nwk") as tree:
-        return replace(read_alignment(codons), source=codons.name), replace(read_tree(tree), source=tree.name)
+    with as_file(folder / f"{name}.fasta") as rows, as_file(folder / f"{name}.nwk") as tree:
+        return replace(read_alignment(rows), source=rows.name), replace(read_tree(tree), source=tree.name)
 
 
-def example_structures() -> dict[str, Protein]:
-    """The Cα atoms of six haemoglobin chains: human_alpha, human_beta, and earthworm_a to earthworm_d."""
+def example_structures(family: str = "globins") -> dict[str, Protein]:
+    """By name: six "globins" with only their Cα atoms, or three "cytochromes" with their side chains."""
+    _check(family, tuple(STRUCTURES))
     structures = {}
-    for name in GLOBINS:
-        with as_file(files("jaxphylo") / "data" / "globins" / f"{name}.pdb") as path:
+    for name in STRUCTURES[family]:
+        with as_file(files("jaxphylo") / "data" / family / f"{name}.pdb") as path:
             structures[name] = replace(read_structure(path), source=path.name)
     return structures
+
+
+def _check(name: str, choices: tuple[str, ...]) -> None:
+    if name not in choices:
+        raise InputError(f"There is no example {name!r}. Choose {' or '.join(choices)}.")

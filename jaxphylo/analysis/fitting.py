@@ -1,6 +1,7 @@
 """One gene's fit from start to finish: the optimum, the checks, the intervals and the verdict."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +15,28 @@ from jaxphylo.analysis.provenance import provenance
 from jaxphylo.analysis.result import Estimate, FitResult, Status
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.tree import Tree
-from jaxphylo.inference.tasks import Plan, Summit
+from jaxphylo.inference.tasks import Plan, Summit, Vector
 from jaxphylo.models.parameters import ALPHA, LONGEST_BRANCH, OMEGA
-from jaxphylo.models.process import Unit, branch_lengths
+from jaxphylo.models.process import Unit
 
 REMEDY = "Add codon rows for three or more species, or give --donors a folder of other genes' codons."
 
 
+class Solution(NamedTuple):
+    result: FitResult
+    problem: Problem
+    point: Vector
+
+
 def fit_gene(
-    alignment: Alignment, tree: Tree, options: Options, donors: Donors | None, devices: int
-) -> Plan[FitResult]:
+    alignment: Alignment,
+    tree: Tree,
+    options: Options,
+    donors: Donors | None = None,
+    devices: int = 1,
+    near: Vector | None = None,
+) -> Plan[Solution]:
+    """`near` is an earlier fit's point. Its parameters, and the tree's lengths, are then the start."""
     dataset = prepare(alignment, donors.tree_for(alignment) if donors else tree, options, devices)
     problem = pose(dataset, options, Borrowed(donors.frequencies) if donors else None)
     has_omega = options.substitution.has_omega and problem.is_free(OMEGA)
@@ -32,7 +45,9 @@ def fit_gene(
     from_proteins = unaided and (
         codons_alone.status == "undetermined" if codons_alone else not dataset.between_resolved_rows.any()
     )
-    optimum = yield from search(problem, scan_omega=from_proteins)
+    optimum = yield from search(
+        problem, from_proteins, None if near is None else problem.start_near(near, dataset.tree.lengths)
+    )
 
     free = [parameter for parameter in options.parameters if problem.is_free(parameter)]
     notes = [*dataset.notes, *(donors.notes if donors else ())]
@@ -70,7 +85,7 @@ def fit_gene(
     status, message = _verdict(problem, top, why)
 
     digests = [(each.source, each.digest) for each in (alignment, tree)]
-    return FitResult(
+    result = FitResult(
         name=alignment.name,
         status=status,
         message=message,
@@ -79,14 +94,15 @@ def fit_gene(
         freqs=problem.scheme,
         lnL=float(top.value),
         parameters=estimates,
-        tree=_tree_in(Unit.SUBSTITUTIONS, problem, top),
-        dn_tree=_tree_in(Unit.DN, problem, top) if options.substitution.has_omega else None,
-        ds_tree=_tree_in(Unit.DS, problem, top) if options.substitution.has_omega else None,
+        tree=problem.tree_at(top.point),
+        dn_tree=problem.tree_at(top.point, Unit.DN) if options.substitution.has_omega else None,
+        ds_tree=problem.tree_at(top.point, Unit.DS) if options.substitution.has_omega else None,
         codon_rows_omega=codons_alone.parameters[OMEGA.name] if codons_alone else None,
         evaluations=errors.optimum.evaluations,
         notes=(*notes, *errors.notes),
         provenance=provenance(options.record(), digests + (donors.digests if donors else [])),
     )
+    return Solution(result, problem, top.point)
 
 
 def _fit_codon_rows(dataset: Dataset, options: Options) -> Plan[FitResult | None]:
@@ -96,7 +112,7 @@ def _fit_codon_rows(dataset: Dataset, options: Options) -> Plan[FitResult | None
     if data.resolved.all() or len(rows) < 2:
         return None
     options = replace(options, se="none" if options.se == "none" else "hessian")
-    return (yield from fit_gene(dataset.alignment.select(rows), dataset.tree, options, None, 1))
+    return (yield from fit_gene(dataset.alignment.select(rows), dataset.tree, options)).result
 
 
 def _disagree(mixed: Estimate, alone: Estimate) -> bool:
@@ -107,11 +123,6 @@ def _spanning(*estimates: Estimate) -> Estimate:
     """The first estimate, with an interval that holds them all."""
     ends = [end for each in estimates for end in (each.low, each.high) if end is not None]
     return replace(estimates[0], low=min(ends), high=max(ends))
-
-
-def _tree_in(unit: Unit, problem: Problem, top: Summit) -> Tree:
-    lengths = problem.dataset.by_node(branch_lengths(top.point, problem.process, unit))
-    return problem.dataset.tree.with_lengths(lengths)
 
 
 def _verdict(problem: Problem, top: Summit, why_undetermined: str) -> tuple[Status, str]:

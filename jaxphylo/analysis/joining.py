@@ -68,18 +68,34 @@ def supported_tree(
 
     Each inner node is named by the percentage of the replicates whose tree has its split.
     """
-    kept = np.argsort(names)
-    while (unknown := np.isnan(_completed(distances[np.ix_(kept, kept)])).sum(1)).any():
-        kept = np.delete(kept, unknown.argmax())
+    kept = sorted(_largest_known_group(_completed(distances)), key=names.__getitem__)
     if len(kept) < 2:
         return None
     tips, cells = [names[tip] for tip in kept], np.ix_(kept, kept)
-    tree = _join_known(distances[cells], tips)
-    found = [set(_splits(_join_known(replicate[cells], tips))) for replicate in replicates]
+
+    def joined(matrix: np.ndarray) -> Tree:
+        return _join_known(matrix[cells], _completed(matrix)[cells], tips)
+
+    tree, found = joined(distances).centred(), [set(_splits(joined(replicate))) for replicate in replicates]
     support = [f"{100 * np.mean([split in each for each in found]):.0f}" for split in _splits(tree)]
     return replace(
         tree, names=(*(name or share for name, share in zip(tree.names[:-1], support, strict=False)), "")
     )
+
+
+def _largest_known_group(distances: Float[np.ndarray, "tips tips"]) -> list[int]:
+    """Grown from each tip in turn, nearest first. Of equal groups, the closest."""
+    groups: list[list[int]] = []
+    for seed in range(len(distances)):
+        group, allowed = [], np.isfinite(distances[seed])
+        for tip in np.argsort(distances[seed]).tolist():
+            if allowed[tip]:
+                group.append(tip)
+                allowed &= np.isfinite(distances[tip])
+        if len(group) == len(distances):
+            return group
+        groups.append(group)
+    return max(groups, key=lambda group: (len(group), -distances[np.ix_(group, group)].sum()))
 
 
 def _splits(tree: Tree) -> list[bytes]:
@@ -87,9 +103,11 @@ def _splits(tree: Tree) -> list[bytes]:
     return [side.tobytes() for side in sides ^ sides[:, :1]]
 
 
-def _join_known(distances: Float[np.ndarray, "tips tips"], names: Sequence[str]) -> Tree:
+def _join_known(
+    distances: Float[np.ndarray, "tips tips"], filled: Float[np.ndarray, "tips tips"], names: Sequence[str]
+) -> Tree:
     """An unknown distance takes the tree's own value until it settles, and so pulls on no branch."""
-    unknown, filled = np.isnan(distances), _completed(distances)
+    unknown = np.isnan(distances)
     for _ in range(MOST_REFILLS):
         tree = neighbour_joining(filled, names)
         if not unknown.any():

@@ -1,6 +1,5 @@
 """The log-likelihood as a pure function, for users' own optimisers and samplers."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxphylo.analysis.dataset import Dataset, choose_tree, prepare, stack_patterns
-from jaxphylo.analysis.options import Options
-from jaxphylo.analysis.problem import pose
+from jaxphylo.analysis.options import ModelChoice, Options
+from jaxphylo.analysis.problem import pose, read_through
 from jaxphylo.core.errors import InputError
 from jaxphylo.io.convert import as_alignment, as_tree
 from jaxphylo.kernels import runtime
@@ -25,7 +24,7 @@ SHORTEST_START = 4e-6
 def likelihood(
     alignment: Any,
     tree: Any = None,
-    model: str | os.PathLike[str] = "M0",
+    model: ModelChoice = None,
     *,
     freqs: str | None = None,
     code: int = 1,
@@ -47,6 +46,7 @@ def likelihood(
     options = Options(model, freqs, code, gamma, fix, fix_branches, mask_stops=mask_stops, read_as=read_as)
     several = isinstance(alignment, list | tuple) and bool(alignment) and not hasattr(alignment[0], "seq")
     alignments = [as_alignment(each, read_as=read_as) for each in (alignment if several else [alignment])]
+    options = options.suited_to(alignments[0], "M0")
     chosen = choose_tree(alignments[0], None if tree is None else as_tree(tree), options)
     datasets = [prepare(each, chosen, options) for each in alignments]
     for dataset in datasets:
@@ -55,8 +55,9 @@ def likelihood(
     problem = pose(datasets[0], options)
     start, first = problem.climb.ascent.start, len(problem.parameters)
     process = problem.process._replace(units=np.full_like(problem.process.units, Unit.SUBSTITUTIONS))
+    shards = (read_through(options.substitution, problem.frequencies, dataset.shards) for dataset in datasets)
     patterns = stack_patterns(
-        [jax.tree.map(lambda array: array[0], dataset.shards) for dataset in datasets], datasets[0].branches
+        [jax.tree.map(lambda array: array[0], each) for each in shards], datasets[0].branches
     )
 
     places: dict[str, Any] = {

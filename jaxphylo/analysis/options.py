@@ -2,32 +2,37 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.row_kinds import READ_AS
-from jaxphylo.io.model_files import EMPIRICAL_MODELS, read_empirical_model, read_model
+from jaxphylo.io.model_files import BUNDLED_MODELS, read_empirical_model, read_model
+from jaxphylo.io.published_models import PUBLISHED_MODELS, read_published_model
 from jaxphylo.models.codon import m0, m6
 from jaxphylo.models.frequencies import CODON_SCHEMES, OTHER_SCHEMES
 from jaxphylo.models.parameters import ALPHA, MOST_GAMMA_CLASSES, Parameter
 from jaxphylo.models.substitution import Model
 
 CODON_MODELS = {"M0": m0, "M5": m0, "M6": m6}
+ROTAMER_MODEL = "ROT55"
 STANDARD_ERRORS = ("hessian", "scores", "none")
 MOST_RESTARTS = 1000
 _FIXED_RANGE = (1e-8, 1e8)
 
+ModelChoice = str | os.PathLike[str] | Model | None
+
 
 @dataclass(frozen=True)
 class Options:
-    """See `jaxphylo.fit`. `substitution` is the model that `model` names."""
+    """See `jaxphylo.fit`. `substitution` is the model that `model` names, or M0 until `suited_to` chooses."""
 
-    model: str | os.PathLike[str] = "M0"
+    model: ModelChoice = None
     freqs: str | None = None
     code: int = 1
     gamma: int | None = None
@@ -41,7 +46,7 @@ class Options:
     substitution: Model = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "substitution", _find_model(self.model, self.code))
+        object.__setattr__(self, "substitution", _find_model(self.model or "M0", self.code))
         for option in ("freqs", "se"):
             if isinstance(value := getattr(self, option), str):
                 object.__setattr__(self, option, value.lower())
@@ -52,6 +57,10 @@ class Options:
             schemes = CODON_SCHEMES if self.substitution.base_space.kind == "codon" else OTHER_SCHEMES
             check_choice(
                 "freqs", "f61" if self.freqs == "observed" and "f61" in schemes else self.freqs, schemes
+            )
+        if self.freqs == "model" and self.substitution.frequencies is None:
+            raise InputError(
+                f"--freqs model: {self.name} has no frequencies of its own. Choose equal or observed."
             )
         check_count("gamma", self.gamma or 0, MOST_GAMMA_CLASSES)
         check_count("restarts", self.restarts, MOST_RESTARTS)
@@ -64,6 +73,12 @@ class Options:
             low, high = (ALPHA.low, ALPHA.high) if name == ALPHA.name else _FIXED_RANGE
             as_number(f"fix {name}", value, low, high)
         object.__setattr__(self, "fix", {name: float(value) for name, value in self.fixed.items()})
+
+    def suited_to(self, alignment: Alignment, for_proteins: str = "LG") -> "Options":
+        """With the default model for these rows, unless one was named."""
+        if self.model or "nucleotides" in alignment.kinds or alignment.problem:
+            return self
+        return replace(self, model=ROTAMER_MODEL if "rotamers" in alignment.kinds else for_proteins)
 
     @property
     def translates(self) -> bool:
@@ -91,16 +106,25 @@ class Options:
         """The options as plain values, for a result's provenance."""
         values = {option.name: getattr(self, option.name) for option in fields(self) if option.init}
         values |= {name: value.item() for name, value in values.items() if isinstance(value, np.generic)}
-        return values | {"model": os.fspath(self.model)}
+        return values | {
+            "model": os.fspath(self.model)
+            if isinstance(self.model, str | os.PathLike)
+            else self.substitution.name
+        }
 
 
-def _find_model(model: str | os.PathLike[str], code: int) -> Model:
+def _find_model(model: str | os.PathLike[str] | Model, code: int) -> Model:
+    if isinstance(model, Model):
+        return model
     name = str(model).upper()
     if name in CODON_MODELS:
         return CODON_MODELS[name](code)
-    if name in EMPIRICAL_MODELS:
+    if name in BUNDLED_MODELS:
         return read_empirical_model(name)
+    published, _, folder = str(model).partition(":")
+    if published.upper() in PUBLISHED_MODELS:
+        return read_published_model(published.upper(), folder)
     if not os.path.exists(str(model)):  # noqa: PTH110 - Path.exists raises on a name that is too long
-        known = ", ".join((*CODON_MODELS, *EMPIRICAL_MODELS))
+        known = ", ".join((*CODON_MODELS, *BUNDLED_MODELS, *PUBLISHED_MODELS))
         raise InputError(f"--model {model}: no such model or file. Choose {known}, or a .toml or .dat file.")
     return read_model(Path(model), code)

@@ -14,11 +14,11 @@ from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import naming
 from jaxphylo.inference.tasks import Ascent, Climb, Plan, Summit, Surface, Vector
 from jaxphylo.kernels.schedule import pad_to
-from jaxphylo.models.frequencies import count_frequencies
+from jaxphylo.models.frequencies import count_frequencies, family_frequencies
 from jaxphylo.models.gamma import gamma_series
 from jaxphylo.models.parameters import ALPHA, LONGEST_BRANCH, OMEGA, SCALE, Parameter
-from jaxphylo.models.process import Process, Unit, log_likelihood
-from jaxphylo.models.substitution import RateTerms
+from jaxphylo.models.process import Patterns, Process, Unit, branch_lengths, log_likelihood
+from jaxphylo.models.substitution import Model, RateTerms
 
 MOST_BYTES = 16 << 30
 # Proteins hold about this share of the codons' information on ω (Weber et al. 2021).
@@ -78,6 +78,16 @@ class Problem:
             return None
         return np.concatenate([top.point[:first], np.where(stuck, steps, roots)])
 
+    def start_near(self, parameters: Vector, lengths: Float[np.ndarray, " nodes"]) -> Vector:
+        """A start from another fit's parameters and substitutions per site. No free branch starts at zero."""
+        first, (start, steps, *_) = len(self.parameters), self.climb.ascent
+        per_unit = branch_lengths(np.append(parameters[:first], np.ones(len(start) - first)), self.process)
+        roots = np.maximum(np.sqrt(self.dataset.by_branch(lengths) / per_unit), 0.3 * steps[first:])
+        return np.where(steps > 0, np.append(parameters[:first], roots), start).clip(*self.climb.ascent[2:4])
+
+    def tree_at(self, point: Vector, unit: Unit = Unit.SUBSTITUTIONS) -> Tree:
+        return self.dataset.tree.with_lengths(self.dataset.by_node(branch_lengths(point, self.process, unit)))
+
     def random_start(self, random: np.random.Generator) -> Vector:
         """Parameters, and branch lengths, each up to about twentyfold from the usual start."""
         start, steps, low, high, *_ = self.climb.ascent
@@ -129,19 +139,32 @@ def pose(dataset: Dataset, options: Options, borrowed: Borrowed | None = None) -
         low=np.concatenate([np.log([p.low for p in parameters]), -longest]),
         high=np.concatenate([np.log([p.high for p in parameters]), longest]),
     )
-    process = Process(_padded(model.terms(frequencies), dataset.states), gamma_series(options.classes), units)
-    shards = dataset.shards
+    process = Process(
+        padded_terms(model.terms(frequencies), dataset.states), gamma_series(options.classes), units
+    )
+    shards = read_through(model, frequencies, dataset.shards)
     surface = Surface(
         log_likelihood, process, shards, np.shape(shards.counts)[1], _working_bytes(dataset, options)
     )
     return Problem(dataset, options, scheme, frequencies, parameters, process, Climb(surface, ascent))
 
 
+def read_through(model: Model, frequencies: Float[np.ndarray, " states"], patterns: Patterns) -> Patterns:
+    """A noisy reading only softens the tips' vectors."""
+    if model.noise is None:
+        return patterns
+    sets = np.asarray(patterns.schedule.sets)
+    sets = sets @ pad_to(model.readings(frequencies), sets.shape[-1:] * 2).T
+    return patterns._replace(schedule=patterns.schedule._replace(sets=sets))
+
+
 def _frequencies(dataset: Dataset, options: Options) -> tuple[str, Float[np.ndarray, " base_states"]]:
     model, scheme = options.substitution, options.freqs
-    if scheme is None and model.frequencies is not None:
-        return "the model's", model.frequencies
     data = dataset.observations
+    if scheme is None and model.pseudocounts:
+        return "the family's", family_frequencies(model, data)
+    if scheme in (None, "model") and model.frequencies is not None:
+        return "the model's", model.frequencies
     if model.space != model.base_space:
         data = encode(dataset.alignment, model.base_space, mask_stops=options.mask_stops)
     if model.base_space.kind != "codon":
@@ -171,10 +194,12 @@ def _starting_roots(
     return informed * np.sqrt(lengths), informed * np.sqrt((1 + 3 * lengths) / (3 * sites))
 
 
-def _padded(terms: RateTerms, states: int) -> RateTerms:
-    rates, frequencies = np.asarray(terms.rates), np.asarray(terms.frequencies)
+def padded_terms(terms: RateTerms, states: int) -> RateTerms:
+    rates, _, frequencies, _, counted = map(np.asarray, terms)
     return terms._replace(
-        rates=pad_to(rates, (len(rates), states, states)), frequencies=pad_to(frequencies, (states,))
+        rates=pad_to(rates, (len(rates), states, states)),
+        frequencies=pad_to(frequencies, (states,)),
+        counted=pad_to(counted, (states, states)),
     )
 
 

@@ -1,17 +1,26 @@
 """Alignments simulated under any model that can be fitted."""
 
-import jax
-import numpy as np
-from jaxtyping import Float
+from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxphylo.analysis.fitted import Fitted
 from jaxphylo.analysis.options import Options
 from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.states import StateSpace
 from jaxphylo.core.tree import Tree
-from jaxphylo.kernels.evolve import evolve_sites
+from jaxphylo.inference.batch import run
+from jaxphylo.inference.tasks import Plan, together
 from jaxphylo.models.frequencies import equal_frequencies
-from jaxphylo.models.gamma import gamma_series
-from jaxphylo.models.parameters import ALPHA, SCALE
-from jaxphylo.models.process import Process, class_transitions
+
+
+class History(NamedTuple):
+    """`classes` has each site's class of rate or of ω."""
+
+    tips: Alignment
+    ancestors: Alignment
+    classes: Int[np.ndarray, " sites"]
 
 
 def random_tree(tips: int, length: float, seed: int = 0) -> Tree:
@@ -28,38 +37,54 @@ def random_tree(tips: int, length: float, seed: int = 0) -> Tree:
     return Tree.from_parents(parents, names, [*lengths * length / lengths.sum(), np.nan])
 
 
-def simulate_alignments(
+def evolve_alignment(
     tree: Tree,
-    sites: int,
+    root: Float[np.ndarray, "sites states"] | int,
     options: Options,
-    replicates: int = 1,
+    random: np.random.Generator,
     frequencies: Float[np.ndarray, " base_states"] | None = None,
-) -> list[Alignment]:
-    """`options` gives the model and the seed, and `options.fix` the value of every parameter.
+    name: str = "simulated",
+) -> Plan[History]:
+    """`root` is a number of sites, or the states that each may start in. `options.fix` has the parameters.
 
     The frequencies are by default the model's own, else equal.
     """
-    model = options.substitution
+    model, tree = options.substitution, tree.with_inner_names()
     if frequencies is None:
         frequencies = equal_frequencies(model.base_space) if model.frequencies is None else model.frequencies
-    values = {ALPHA.name: 1.0, SCALE.name: 1.0, **options.fixed}
-    logs = np.log([values[parameter.name] for parameter in (*model.parameters, ALPHA, SCALE)])
-    point = np.concatenate([logs, np.sqrt([*tree.lengths[:-1], 0])])
-    process = Process(
-        model.terms(frequencies), gamma_series(options.classes), np.zeros(len(tree.parents), int)
-    )
-    transitions, weights = jax.jit(class_transitions)(point, process)
-    keys = jax.random.split(jax.random.key(options.seed), replicates)
-    states = jax.vmap(
-        lambda key: evolve_sites(key, transitions, process.terms.frequencies, weights, tree.parents, sites)
-    )(keys)
-    symbols, kind = np.array(model.space.states), model.space.kind
-    separator = " " if kind in ("rotamer", "custom") else ""
-    return [
-        Alignment.from_rows(
-            zip(tree.tip_names, map(separator.join, symbols[rows].tolist()), strict=True),
-            f"replicate{number}",
-            {"codon": "codons", "protein": "protein", "rotamer": "rotamers"}.get(kind),
+    allowed = np.ones((root, len(model.space.states))) if isinstance(root, int) else root
+    states, classes = yield from Fitted.plain(options, frequencies, tree).evolve(allowed, random)
+    seen = states[tree.tips]
+    if model.noise is not None:
+        cumulative = model.readings(frequencies).cumsum(1)
+        seen = np.array([(cumulative[row, :-1] <= random.random((len(row), 1))).sum(1) for row in seen])
+    inner = [tree.names[node] for node in tree.inner]
+    ancestors = _as_alignment(inner, states[tree.inner], model.space, f"{name}.ancestors")
+    return History(_as_alignment(list(tree.tip_names), seen, model.space, name), ancestors, classes)
+
+
+def _as_alignment(
+    names: list[str], states: Int[np.ndarray, "rows sites"], space: StateSpace, name: str
+) -> Alignment:
+    separator = " " if space.kind in ("rotamer", "custom") else ""
+    rows = map(separator.join, np.array(space.states, object)[states].tolist())
+    read_as = {"codon": "codons", "protein": "protein"}.get(space.kind)
+    return Alignment.from_rows(zip(names, rows, strict=True), name, read_as)
+
+
+def simulate_histories(
+    tree: Tree, sites: int, options: Options, replicates: int = 1, frequencies: np.ndarray | None = None
+) -> list[History]:
+    generators = enumerate(np.random.default_rng(options.seed).spawn(replicates), start=1)
+    return run(
+        together(
+            evolve_alignment(tree, sites, options, each, frequencies, f"replicate{n}")
+            for n, each in generators
         )
-        for number, rows in enumerate(np.asarray(states)[:, tree.tips], start=1)
-    ]
+    )
+
+
+def simulate_alignments(
+    tree: Tree, sites: int, options: Options, replicates: int = 1, frequencies: np.ndarray | None = None
+) -> list[Alignment]:
+    return [history.tips for history in simulate_histories(tree, sites, options, replicates, frequencies)]

@@ -18,6 +18,10 @@ def demo() -> None:
     for title, (alignment, model) in analyses.items():
         print(f"== {title}", flush=True)
         print(jp.fit(alignment, tree, model), end="\n\n")
+    print("== Ancestral proteins", flush=True)
+    print(jp.ancestors(codons.translate(), tree), end="\n\n")
+    print("== Side chains for three proteases, from the structures of nine relatives", flush=True)
+    print(jp.sidechains(*jp.example("trypsin"), leave_one_out=True, fix_branches=True), end="\n\n")
     globins = jp.example_structures()
     print("== The distance between two structures, and their alignment", flush=True)
     print(jp.align(globins["human_alpha"], globins["earthworm_a"]), end="\n\n")

@@ -6,15 +6,19 @@ from typing import Annotated
 
 import typer
 
+from jaxphylo.cli.ancestors import ancestors
 from jaxphylo.cli.demo import demo
-from jaxphylo.cli.fit import fit
+from jaxphylo.cli.fit import fit, tree
+from jaxphylo.cli.options import with_groups
 from jaxphylo.cli.pairs import align, distances
+from jaxphylo.cli.rotamers import rotamers, sidechains
+from jaxphylo.cli.train import train
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (fit, align, distances, demo):
-    app.command()(command)
+for command in (fit, tree, ancestors, rotamers, sidechains, train, align, distances, demo):
+    app.command()(with_groups(command))
 
 
 def _show_version(asked: bool) -> None:

@@ -1,17 +1,84 @@
-"""Options that several commands take."""
+"""Options that several commands take, in groups."""
 
-from pathlib import Path
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from jaxphylo.core.errors import InputError
 
-AsJson = Annotated[bool, Option("--json", help="Print only JSON, one object on each line.")]
-Out = Annotated[Path | None, Option(metavar="FOLDER", help="Write tables, figures and the like.")]
+if TYPE_CHECKING:
+    from jaxphylo.analysis.options import Options
+
+Alignments = Annotated[
+    list[str], Argument(help="Codons, proteins, rotamers or a mixture, in any common format.")
+]
+Donors = Annotated[
+    str | None, Option(metavar="FOLDER", help="Borrow dS from codon alignments of other genes.")
+]
 Fix = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Hold a parameter; may be repeated.")]
-Force = Annotated[bool, Option("--force", help="Overwrite files in --out.")]
+FixBranches = Annotated[bool, Option("--fix-branches", help="Hold the tree's branch lengths.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
+TreeFile = Annotated[
+    str | None, Option(metavar="FILE", help="By default the alignment's own, else one is made.")
+]
+ReadAs = Annotated[str | None, Option(help="codons, protein or rotamers, if the letters mislead.")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: Annotated[
+        str | None, Option(help="M0, M5, M6, JTT, WAG, LG, ROT55, RAM55, RUM20, or a .toml or .dat file.")
+    ] = None
+    code: Annotated[int, Option(help="The NCBI number of the genetic code.")] = 1
+    gamma: Annotated[int | None, Option(metavar="K", help="Gamma rates in K classes.")] = None
+    mask_stops: Annotated[bool, Option("--mask-stops", help="Read stops inside a row as missing.")] = False
+    read_as: ReadAs = None
+    seed: Seed = 0
+
+
+@dataclass(frozen=True)
+class FitOptions(ModelOptions):
+    freqs: Annotated[
+        str | None,
+        Option(help="equal, f1x4, f3x4, f61, amino, observed or model. From codons the default is f3x4."),
+    ] = None
+    fix: Fix = None
+    se: Annotated[str | None, Option(help="hessian, scores (as codeml), or none for the optimum alone.")] = (
+        None
+    )
+    restarts: Annotated[int, Option(help="Further climbs from random starts.")] = 0
+
+    def checked(self, se: str = "hessian", fix_branches: bool = False) -> "Options":
+        from jaxphylo.analysis.options import Options
+
+        parsed: dict[str, Any] = {"fix": parse_fixed(self.fix), "se": self.se or se}
+        return Options(**vars(self) | parsed, fix_branches=fix_branches)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each parameter that is a dataclass, and hand the command the dataclass."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def flattened(**given: Any) -> None:
+        built = {
+            name: group(**{field: given.pop(field) for field in fields[name]})
+            for name, group in groups.items()
+        }
+        command(**given, **built)
+
+    flat = [
+        p.replace(kind=p.KEYWORD_ONLY) for name in own for p in fields.get(name, {name: own[name]}).values()
+    ]
+    flattened.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    flattened.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return flattened
 
 
 def parse_settings(option: str, settings: list[str] | None, form: str) -> dict[str, tuple[float, ...]]:

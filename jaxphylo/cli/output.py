@@ -3,13 +3,18 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+from typer import Option
 
 from jaxphylo.core.errors import InputError
 
 Item = TypeVar("Item")
+Files = dict[str, str | bytes]
 
 
 def with_progress(items: Iterable[Item], total: int, description: str) -> Iterable[Item]:
@@ -34,44 +39,67 @@ def with_progress(items: Iterable[Item], total: int, description: str) -> Iterab
             progress.start()
 
 
-def claim_folder(folder: Path, names: Iterable[str], force: bool) -> None:
-    """Make the folder, and refuse before any work is done if the files cannot all be written."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}. Give --out a folder that can be made.") from None
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"{folder}: no permission to write there. Choose another --out.")
-    if not force and (taken := next((name for name in names if os.path.lexists(folder / name)), None)):
-        raise InputError(
-            f"{folder / taken} already exists. Choose another --out, or add --force to overwrite."
-        )
+@contextmanager
+def while_busy(description: str) -> Iterator[None]:
+    from rich.console import Console
+
+    with Console(stderr=True, quiet=not sys.stderr.isatty()).status(description):
+        yield
 
 
-def write_files(folder: Path, files: Mapping[str, str | bytes], claimed: Iterable[str] = ()) -> None:
-    """Each file appears whole or not at all. An earlier run's `claimed` files do not stay beside these."""
-    unfinished = folder / f".unfinished-{os.getpid()}"
-    try:
-        for name, content in files.items():
-            unfinished.write_bytes(_as_bytes(content))
-            unfinished.replace(folder / name)
-        for name in set(claimed) - set(files):
-            (folder / name).unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from None
+@dataclass(frozen=True)
+class Output:
+    as_json: Annotated[bool, Option("--json", help="Print only JSON, one object on each line.")] = False
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="Write tables, figures and the like.")] = None
+    force: Annotated[bool, Option("--force", help="Overwrite files in --out.")] = False
 
+    def claim(self, names: Collection[str], inputs: Iterable[str | None] = ()) -> None:
+        """Make the folder, and refuse before any work is done if the files cannot all be written."""
+        if (folder := self.out) is None:
+            return
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder}: {error.strerror}. Give --out a folder that can be made.") from None
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"{folder}: no permission to write there. Choose another --out.")
+        sources = {os.path.realpath(each) for each in inputs if each}
+        for path in (folder / name for name in names if os.path.lexists(folder / name)):
+            if os.path.realpath(path) in sources:
+                raise InputError(f"{path} is an input, and would be overwritten. Choose another --out.")
+            if not self.force:
+                raise InputError(f"{path} already exists. Choose another --out, or add --force to overwrite.")
 
-def changed_files(folder: Path, files: Mapping[str, str | bytes], claimed: Iterable[str]) -> list[str]:
-    """Those that `write_files` would change or remove."""
-    return [
-        name
-        for name in claimed
-        if not (
-            name in files
-            and (folder / name).is_file()
-            and (folder / name).read_bytes() == _as_bytes(files[name])
-        )
-    ]
+    def write(self, files: Files, claimed: Iterable[str] = ()) -> None:
+        """Each file appears whole or not at all.
+
+        An earlier run's `claimed` files do not stay beside these.
+        """
+        if (folder := self.out) is None:
+            return
+        unfinished = folder / f".unfinished-{os.getpid()}"
+        try:
+            for name, content in files.items():
+                unfinished.write_bytes(_as_bytes(content))
+                unfinished.replace(folder / name)
+            for name in set(claimed) - set(files):
+                (folder / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from None
+
+    def rewrite(self, files: Files, claimed: Collection[str]) -> None:
+        """`write`, for a run that is repeated: a file may be there already if it would not change."""
+        paths = {name: self.out / name for name in files if self.out}
+        same = {
+            name
+            for name, path in paths.items()
+            if path.is_file() and path.read_bytes() == _as_bytes(files[name])
+        }
+        self.claim([name for name in claimed if name not in same])
+        self.write(files, claimed)
+
+    def show(self, result: Any, after: str = "") -> None:
+        print(json_line(result.to_dict()) if self.as_json else f"{result}{after}\n", end="")
 
 
 def _as_bytes(content: str | bytes) -> bytes:

@@ -1,13 +1,14 @@
 """`jaxphylo align` and `jaxphylo distances`, which share their options."""
 
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from jaxphylo.analysis.pairs.options import PairOptions
-from jaxphylo.cli.options import AsJson, Fix, Force, Out, Seed, parse_fixed, parse_settings
-from jaxphylo.cli.output import changed_files, claim_folder, json_line, with_progress, write_files
+from jaxphylo.cli.options import Fix, Seed, parse_fixed, parse_settings
+from jaxphylo.cli.output import Files, Output, json_line, while_busy, with_progress
 
 if TYPE_CHECKING:
     from jaxphylo.analysis.pairs.distances import DistancesResult
@@ -21,102 +22,85 @@ FAMILY_FILES = ("result.json", "pairs.tsv", "distances.tsv", "tree.nwk", "tree.p
 CHECKPOINT = "checkpoint.jsonl"
 
 Input = Annotated[str, Argument(help="A structure as FILE or FILE:CHAIN, or a sequence as FASTA.")]
-Model = Annotated[str, Option(help="CS2012 is Challis and Schmidler's.")]
-SequenceOnly = Annotated[bool, Option("--sequence-only", help="Leave the structures out.")]
-StructureOnly = Annotated[bool, Option("--structure-only", help="Leave the sequences out.")]
-Chains = Annotated[int, Option(help="The number of Markov chains.")]
-Ess = Annotated[int, Option(help="The effective number of draws to reach.")]
-Prior = Annotated[list[str] | None, Option(metavar="NAME=SHAPE,RATE", help="A gamma prior; may be repeated.")]
-Centre = Annotated[bool, Option(help="Turn off only for chains simulated from the model.")]
-AssumeRelated = Annotated[bool, Option("--assume-related", help="Sample even what looks unrelated.")]
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    model: Annotated[str, Option(help="CS2012 is Challis and Schmidler's.")] = PairOptions.model
+    sequence_only: Annotated[bool, Option("--sequence-only", help="Leave the structures out.")] = False
+    structure_only: Annotated[bool, Option("--structure-only", help="Leave the sequences out.")] = False
+    chains: Annotated[int, Option(help="The number of Markov chains.")] = PairOptions.chains
+    ess: Annotated[int, Option(help="The effective number of draws to reach.")] = PairOptions.ess
+    fix: Fix = None
+    priors: Annotated[
+        list[str] | None, Option("--prior", metavar="NAME=SHAPE,RATE", help="A gamma prior; may be repeated.")
+    ] = None
+    centre: Annotated[bool, Option(help="Turn off only for chains simulated from the model.")] = True
+    assume_related: Annotated[bool, Option("--assume-related", help="Sample even what looks unrelated.")] = (
+        False
+    )
+    seed: Seed = 0
+
+    def checked(self) -> PairOptions:
+        priors = parse_settings("prior", self.priors, "NAME=SHAPE,RATE")
+        parsed: dict[str, Any] = {"fix": parse_fixed(self.fix), "priors": priors}
+        return PairOptions(**vars(self) | parsed)
 
 
 def align(
     first: Input,
     second: Input,
-    model: Model = PairOptions.model,
-    sequence_only: SequenceOnly = False,
-    structure_only: StructureOnly = False,
-    chains: Chains = PairOptions.chains,
-    ess: Ess = PairOptions.ess,
-    fix: Fix = None,
-    prior: Prior = None,
-    centre: Centre = True,
-    assume_related: AssumeRelated = False,
+    *,
+    options: SamplingOptions,
     alignment: Annotated[str | None, Option(metavar="FILE", help="Hold this alignment of the two.")] = None,
-    seed: Seed = 0,
-    as_json: AsJson = False,
-    out: Out = None,
-    force: Force = False,
+    output: Output,
 ) -> None:
     """The distance, alignment and superposition of two proteins, with their uncertainty."""
     from jaxphylo.analysis.pairs.inputs import usable
 
-    settings = parse_fixed(fix), parse_settings("prior", prior, "NAME=SHAPE,RATE")
-    options = PairOptions(
-        model, sequence_only, structure_only, chains, ess, *settings, centre, assume_related, seed
-    )
-    proteins = usable(first, options), usable(second, options)
-    if out:
-        claim_folder(out, PAIR_FILES, force)
+    checked = options.checked()
+    proteins = usable(first, checked), usable(second, checked)
+    output.claim(PAIR_FILES, [alignment, *(protein.source for protein in proteins)])
 
     from jaxphylo.analysis.pairs.align import align
 
-    (result,) = with_progress(
-        (align(*proteins, alignment=alignment, **vars(options)) for _ in "1"), 1, "Sampling"
-    )
-    if out:
-        write_files(out, _pair_files(result), PAIR_FILES)
-    print(json_line(result.to_dict()) if as_json else f"{result}\n", end="")
+    with while_busy("Sampling"):
+        result = align(*proteins, alignment=alignment, **vars(checked))
+    if output.out:
+        output.write(_pair_files(result), PAIR_FILES)
+    output.show(result)
 
 
 def distances(
     inputs: Annotated[list[str], Argument(help="Structures as FILE or FILE:CHAIN, and FASTA files.")],
-    model: Model = PairOptions.model,
-    sequence_only: SequenceOnly = False,
-    structure_only: StructureOnly = False,
-    chains: Chains = PairOptions.chains,
-    ess: Ess = PairOptions.ess,
-    fix: Fix = None,
-    prior: Prior = None,
-    centre: Centre = True,
-    assume_related: AssumeRelated = False,
+    *,
+    options: SamplingOptions,
     join_undetermined: Annotated[
         bool, Option("--join-undetermined", help="Use means that are only the prior's too.")
     ] = False,
-    seed: Seed = 0,
-    as_json: AsJson = False,
-    out: Out = None,
-    force: Force = False,
+    output: Output,
 ) -> None:
     """The distances among many proteins, and their tree. With --out, a rerun does only what is missing."""
     from jaxphylo.analysis.pairs.inputs import usable_family
 
-    settings = parse_fixed(fix), parse_settings("prior", prior, "NAME=SHAPE,RATE")
-    options = PairOptions(
-        model, sequence_only, structure_only, chains, ess, *settings, centre, assume_related, seed
-    )
-    proteins = usable_family(inputs, options)
+    checked, checkpoint = options.checked(), output.out and output.out / CHECKPOINT
+    proteins = usable_family(inputs, checked)
+    output.claim(() if checkpoint and checkpoint.exists() else FAMILY_FILES)
 
     from jaxphylo.analysis.pairs.distances import Family
 
-    if out:
-        claim_folder(out, FAMILY_FILES, force or (out / CHECKPOINT).exists())
-    family = Family(proteins, options, out and out / CHECKPOINT)
-    if out and family.missing:
-        claim_folder(out, FAMILY_FILES, force)
+    family = Family(proteins, checked, checkpoint)
+    output.claim(FAMILY_FILES if family.missing else ())
     for _ in with_progress(family.work(), len(family.missing), "Pairs"):
         pass
     result = family.result(join_undetermined)
-    if out:
-        files = _family_files(result)
-        claim_folder(out, changed_files(out, files, FAMILY_FILES), force)
-        write_files(out, files, FAMILY_FILES)
-    print(json_line(result.to_dict()) if as_json else f"{result}\n", end="")
+    if output.out:
+        output.rewrite(_family_files(result), FAMILY_FILES)
+    output.show(result)
     raise typer.Exit(int(result.status == "failed"))
 
 
-def _pair_files(result: "AlignResult") -> dict[str, str | bytes]:
+def _pair_files(result: "AlignResult") -> Files:
     from jaxphylo.io.fasta import fasta_text
     from jaxphylo.io.structures import pdb_text
     from jaxphylo.io.tables import tsv
@@ -134,7 +118,7 @@ def _pair_files(result: "AlignResult") -> dict[str, str | bytes]:
     }
 
 
-def _family_files(result: "DistancesResult") -> dict[str, str | bytes]:
+def _family_files(result: "DistancesResult") -> Files:
     from jaxphylo.io.tables import tsv
     from jaxphylo.plot.figure import png
 

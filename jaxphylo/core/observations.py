@@ -24,6 +24,7 @@ from jaxphylo.core.sites import (
 from jaxphylo.core.states import MISSING, StateSpace, compatible_codons, genetic_code
 from jaxphylo.core.wording import counted, first_few, naming
 
+PRESENT, ABSENT = 1, 2
 _Meaning = tuple[str, Collection[str]]  # a symbol's normalised text, and the states it allows
 
 
@@ -32,13 +33,15 @@ class Observations:
     """`sets[codes[row, site]]` marks the states that a row may have at a site.
 
     Symbol 0 is missing data, and no other symbol allows every state. `resolved` marks the rows that are
-    given at the space's own resolution, such as codon rows in a codon space.
+    given at the space's own resolution, such as codon rows in a codon space. `presence` tells a
+    residue (PRESENT), even an unknown one, from a gap (ABSENT) and from '?' (0).
     """
 
     codes: Int[np.ndarray, "rows sites"]
     sets: Bool[np.ndarray, "symbols states"]
     symbols: tuple[str, ...]
     resolved: Bool[np.ndarray, " rows"]
+    presence: Int[np.ndarray, "rows sites"]
     notes: tuple[str, ...] = ()
 
 
@@ -72,8 +75,13 @@ def encode(
         ),
         symbols=("?", *informative),
         resolved=np.array([own_kind in (None, kind) for kind in alignment.kinds]),
+        presence=np.array(list(map(_presence, sites.words)), np.int8)[sites.indices],
         notes=tuple(notes),
     )
+
+
+def _presence(word: str) -> int:
+    return ABSENT if not word.strip("-") else PRESENT if word.strip("?") else 0
 
 
 def _meaning(word: str, space: StateSpace, code: int) -> _Meaning:

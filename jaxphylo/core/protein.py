@@ -12,6 +12,9 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.states import AMINO_ACID_SETS, MISSING
 from jaxphylo.core.wording import counted, quoted
 
+# Neighbouring Cα atoms are 3.8 Å apart.
+LONGEST_LINK = 4.5
+
 
 class Residue(NamedTuple):
     """As the file has it."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
 from typing import Literal
 
+import numpy as np
 from Bio.Data.CodonTable import unambiguous_dna_by_id
+from jaxtyping import Float
 
 from jaxphylo.core.errors import InputError
 
@@ -49,6 +51,10 @@ class StateSpace:
     amino_acids: tuple[str, ...] = ()
     code: int = 1
     ambiguity: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @cached_property
+    def same_amino_acid(self) -> Float[np.ndarray, "states states"]:
+        return np.equal.outer(self.amino_acids, self.amino_acids).astype(float)
 
     def __repr__(self) -> str:
         return f"<StateSpace of {len(self.states)} {self.kind} states>"

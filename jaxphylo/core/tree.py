@@ -70,6 +70,15 @@ class Tree:
         """The indices of the nodes without children."""
         return np.flatnonzero([not children for children in self.children])
 
+    @cached_property
+    def inner(self) -> Int[np.ndarray, " inner"]:
+        """The other nodes, in the order in which Newick text opens them."""
+        order, pending = [], [len(self.parents) - 1]
+        while pending:
+            order.append(pending.pop())
+            pending += [child for child in reversed(self.children[order[-1]]) if self.children[child]]
+        return np.array(order)
+
     @property
     def tip_names(self) -> tuple[str, ...]:
         return tuple(self.names[tip] for tip in self.tips)
@@ -87,6 +96,41 @@ class Tree:
             below[parent] |= below[node]
         return below
 
+    def _lineage(self, node: int) -> list[int]:
+        """The node and its ancestors, without the root."""
+        lineage = []
+        while self.parents[node] >= 0:
+            lineage.append(node)
+            node = int(self.parents[node])
+        return lineage
+
+    def distances_from(self, node: int) -> Float[np.ndarray, " nodes"]:
+        steps, lineage = self.lengths.copy(), self._lineage(node)
+        distances = np.full(len(steps), steps[lineage].sum())
+        steps[lineage] *= -1
+        for each in reversed(range(len(steps) - 1)):
+            distances[each] = distances[self.parents[each]] + steps[each]
+        return distances
+
+    def hung_from(self, node: int) -> "Tree":
+        """The same unrooted tree, with an inner node at its top.
+
+        Names stay with nodes, and labels with branches.
+        """
+        lineage = self._lineage(node)
+        parents, lengths, labels = self.parents.copy(), self.lengths.copy(), np.array(self.labels, object)
+        above = self.parents[lineage]
+        parents[above], lengths[above], labels[above] = lineage, self.lengths[lineage], labels[lineage]
+        parents[node], lengths[node], labels[node] = -1, np.nan, ""
+        return Tree.from_parents(parents, self.names, lengths, labels.tolist())
+
+    def centred(self) -> "Tree":
+        """Hung from the inner node nearest the middle of its longest path, which is how it reads best."""
+        from_one_end = self.distances_from(int(self.distances_from(0).argmax()))
+        reach = np.maximum(from_one_end, self.distances_from(int(from_one_end.argmax())))
+        reach[self.tips] = np.inf
+        return self.hung_from(int(reach.argmin()))
+
     def with_lengths(self, lengths: ArrayLike) -> "Tree":
         """The same tree with new lengths, one for each node."""
         return replace(self, lengths=np.array(lengths, dtype=float))
@@ -95,6 +139,23 @@ class Tree:
         """The same tree with its tips renamed, in the order of `tips`."""
         renamed = dict(zip(self.tips.tolist(), names, strict=True))
         return replace(self, names=tuple(renamed.get(node, name) for node, name in enumerate(self.names)))
+
+    def with_inner_names(self) -> "Tree":
+        """Given names stay, unless they repeat or are support values.
+
+        The rest are node1, node2... from the top.
+        """
+        names, taken = list(self.names), set(self.tip_names)
+        for node in self.inner:
+            given = names[node]
+            names[node] = (
+                given if any(map(str.isalpha, given.replace("e-", ""))) and given not in taken else ""
+            )
+            taken.add(given)
+        fresh = (name for number in range(1, 2 * len(names)) if (name := f"node{number}") not in taken)
+        for node in self.inner:
+            names[node] = names[node] or next(fresh)
+        return replace(self, names=tuple(names))
 
     def keep_tips(self, tips: Iterable[int]) -> "Tree":
         """The tree that joins these tips, without one-child nodes or a stem above its root.

@@ -20,6 +20,7 @@ from typing import Any
 import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
+from jaxphylo.core.cache import cache_folder
 from jaxphylo.kernels import runtime
 
 MOST_CACHED_PROGRAMS = 256
@@ -31,8 +32,9 @@ _waits: list[float] = []
 _all_devices = threading.Lock()
 
 
-def signature(arguments: Any) -> tuple[tuple[tuple[int, ...], str], ...]:
-    return tuple((leaf.shape, leaf.dtype.str) for leaf in jax.tree.leaves(arguments))
+def signature(arguments: Any) -> Hashable:
+    leaves, structure = jax.tree.flatten(arguments)
+    return structure, tuple((leaf.shape, leaf.dtype.str) for leaf in leaves)
 
 
 def compiled(
@@ -72,12 +74,6 @@ def working_clock() -> float:
 def _call(program: Any, turn: contextlib.AbstractContextManager, arguments: Any) -> Any:
     with turn:
         return jax.device_get(program(arguments))
-
-
-def cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("JAXPHYLO_CACHE_DIR") or user_cache_path("jaxphylo"))
 
 
 @cache

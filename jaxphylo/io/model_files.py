@@ -1,9 +1,11 @@
 """A user's own model or state space, from PAML's .dat layout or from TOML."""
 
 import itertools
+import json
 import math
 import os
 from dataclasses import replace
+from functools import cache
 from importlib.resources import as_file, files
 from pathlib import Path
 from typing import Any
@@ -12,21 +14,39 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.states import StateSpace, codon_space, custom_space, protein_space, rotamer_space
+from jaxphylo.core.states import (
+    AMINO_ACIDS,
+    StateSpace,
+    codon_space,
+    custom_space,
+    protein_space,
+    rotamer_space,
+)
 from jaxphylo.core.wording import naming
 from jaxphylo.io.text import read_text
 from jaxphylo.models.parameters import ALPHA, SCALE, Parameter
 from jaxphylo.models.substitution import Model, reversible_model
 
-EMPIRICAL_MODELS = ("JTT", "WAG", "LG")
+BUNDLED_MODELS = {"JTT": "JTT.dat", "WAG": "WAG.dat", "LG": "LG.dat", "ROT55": "ROT55.toml"}
 FORMAT = 1
 MOST_STATES = 256
 MOST_PARAMETERS = 32
-_KEYS = ("format", "name", "states", "ambiguity", "exchangeabilities", "frequencies", "parameters")
+_KEYS = (
+    "format",
+    "name",
+    "states",
+    "ambiguity",
+    "exchangeabilities",
+    "frequencies",
+    "parameters",
+    "noise",
+    "pseudocounts",
+)
 
 
+@cache
 def read_empirical_model(name: str) -> Model:
-    with as_file(files("jaxphylo") / "data" / f"{name}.dat") as path:
+    with as_file(files("jaxphylo") / "data" / BUNDLED_MODELS[name]) as path:
         return read_model(path)
 
 
@@ -87,7 +107,58 @@ def _from_toml(text: str, name: str, code: int) -> Model:
         raise InputError(f"give at most {MOST_PARAMETERS} parameters, each as a table [parameters.NAME].")
     multipliers = dict(_multiplier(key, entry, space) for key, entry in parameters.items())
     frequencies = _frequencies(table["frequencies"], count) if "frequencies" in table else None
-    return reversible_model(str(table.get("name", name)), space, rates, multipliers, frequencies)
+    model = reversible_model(str(table.get("name", name)), space, rates, multipliers, frequencies)
+    return _with_readings(model, table.get("noise"), table.get("pseudocounts"))
+
+
+def _with_readings(model: Model, noise: Any, pseudocounts: Any) -> Model:
+    if noise is None and pseudocounts is None:
+        return model
+    if model.space.kind != "rotamer" or model.frequencies is None or not model.frequencies.all():
+        raise InputError(
+            "noise and pseudocounts are for models of rotamers whose frequencies are all above 0."
+        )
+    if pseudocounts is not None and not (isinstance(pseudocounts, int | float) and 0 < pseudocounts < 1e100):
+        raise InputError("pseudocounts must be a number above 0.")
+    if noise is not None:
+        if not _is_list_of(noise, int | float) or len(noise) != 20 or not all(0 <= v <= 1 for v in noise):
+            raise InputError(f"noise must be 20 probabilities, in the order {AMINO_ACIDS}.")
+        noise = np.array([noise[AMINO_ACIDS.index(each)] for each in model.space.amino_acids], float)
+    return replace(model, noise=noise, pseudocounts=pseudocounts)
+
+
+def model_text(model: Model) -> str:
+    """TOML for a model that has frequencies and no parameters."""
+
+    def numbers(values: Any) -> str:
+        return f"[{', '.join(f'{value:.6g}' for value in values)}]"
+
+    def text(value: Any) -> str:
+        # JSON's strings are TOML's too, but for DEL and surrogate pairs.
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+    space, rates = model.space, model.exchangeabilities.sum(0)
+    kinds = {"protein": "protein", "codon": "codons", "rotamer": "rotamers"}
+    lines = [
+        f"format = {FORMAT}",
+        f"name = {text(model.name)}",
+        f"states = {text(kinds.get(space.kind, space.states))}",
+    ]
+    lines.append(f"frequencies = {numbers(model.frequencies)}")
+    if model.noise is not None:
+        lines.append(f"noise = {numbers(model.noise[space.amino_acids.index(each)] for each in AMINO_ACIDS)}")
+    lines += [f"pseudocounts = {model.pseudocounts}"] * bool(model.pseudocounts)
+    lines += [
+        "exchangeabilities = [",
+        *(f"  {numbers(rates[row, :row])}," for row in range(1, len(rates))),
+        "]",
+    ]
+    if space.ambiguity:
+        lines += [
+            "[ambiguity]",
+            *(f"{text(symbol)} = {text(members)}" for symbol, members in space.ambiguity),
+        ]
+    return "\n".join(lines) + "\n"
 
 
 def _check_keys(table: dict[str, Any], known: tuple[str, ...], owner: str) -> None:

@@ -4,6 +4,8 @@ import hashlib
 import io
 import os
 import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +40,24 @@ def as_protein(given: Any) -> Protein:
             f"Choose one, as in FILE:{first.name.split()[0]}."
         )
     return first
+
+
+def named_proteins(inputs: Iterable[Any] | Mapping[str, Any], taken: Collection[str] = ()) -> list[Protein]:
+    """With distinct names: where two are the same, their paths, and failing that a number."""
+    if isinstance(inputs, Mapping):
+        proteins = [replace(as_protein(given), name=str(name)) for name, given in inputs.items()]
+    else:
+        each_given = [inputs] if isinstance(inputs, str | os.PathLike | Protein) else inputs
+        proteins = [protein for given in each_given for protein in as_proteins(given)]
+    sources = Counter(name for name, _ in {(protein.name, protein.source) for protein in proteins})
+    named: dict[str, Protein] = {}
+    for protein in proteins:
+        name = stem = protein.name if sources[protein.name] == 1 else f"{protein.source}:{protein.name}"
+        copy = 1
+        while name in named or name in taken:
+            name = f"{stem}_{(copy := copy + 1)}"
+        named[name] = replace(protein, name=name)
+    return list(named.values())
 
 
 def _from_file(path: str, part: str | None) -> list[Protein]:

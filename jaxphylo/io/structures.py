@@ -10,15 +10,13 @@ import gemmi
 import numpy as np
 
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.protein import Atoms, Protein, Residue
+from jaxphylo.core.protein import LONGEST_LINK, Atoms, Protein, Residue
 from jaxphylo.core.wording import counted, first_few, naming, quoted
 from jaxphylo.io.text import read_text
 
-# Neighbouring Cα atoms are 3.8 Å apart.
-LONGEST_LINK = 4.5
 _MMCIF = re.compile(r"^[ \t]*_atom_site\.", re.MULTILINE)
 # Before 1996, columns 73–80 held the entry's name and a line number, where the element now is.
-_OLD_LAYOUT = re.compile(r"^ATOM  .{70}[ \d]{3}\d", re.MULTILINE)
+_OLD_LAYOUT = re.compile(r"^(?:ATOM  |HETATM).{73}\d", re.MULTILINE)
 _SUFFIXES = re.compile(r"(?<=.)(?:\.(?:pdb\d*|ent|cif|mmcif|pdbx|txt))?(?:\.gz)?$", re.IGNORECASE)
 # Force fields name a residue by its protonation.
 _PROTONATED = {
@@ -34,6 +32,10 @@ def read_structure(path: str | os.PathLike[str], chain: str | None = None) -> Pr
     if chain is None:
         path, chain = split_chain(path)
     return parse_structure(*read_text(path), os.fspath(path), chain)
+
+
+def structure_name(file_name: str) -> str:
+    return _SUFFIXES.sub("", file_name)
 
 
 def split_chain(spec: str | os.PathLike[str]) -> tuple[str, str | None]:
@@ -69,7 +71,7 @@ def parse_structure(text: str, digest: str, source: str, chain: str | None) -> P
     coordinates = np.array([_alpha_carbon(residue).pos.tolist() for residue in residues])
     if breaks := int((np.linalg.norm(np.diff(coordinates, axis=0), axis=1) > LONGEST_LINK).sum()):
         notes.append(f"The chain has {counted(breaks, 'break')}; only the residues that were seen are used.")
-    name = _SUFFIXES.sub("", Path(source).name) + (f"_{chain}" if chain else "")
+    name = structure_name(Path(source).name) + (f"_{chain}" if chain else "")
     sequence = "".join(_letter(residue, parents) or "X" for residue in residues)
     return Protein(name, sequence, coordinates, _atoms(chosen, residues), source, digest, tuple(notes))
 

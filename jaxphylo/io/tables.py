@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from pandas import DataFrame
 
@@ -23,9 +25,35 @@ def tsv(rows: Sequence[Mapping[str, Any]]) -> str:
     return text.getvalue()
 
 
+def wide_tsv(columns: Mapping[str, np.ndarray]) -> str:
+    """`tsv` for long columns of text, whole numbers and probabilities, which have five decimals."""
+    cells = []
+    for values in columns.values():
+        if values.dtype.kind == "f":
+            digits = (
+                np.rint(values * 1e5).astype(np.int32)[:, None]
+                // 10 ** np.arange(5, -1, -1, dtype=np.int32)
+                % 10
+            )
+            cells.append(np.insert(digits + ord("0"), 1, ord("."), axis=1).astype(np.uint8).view("S7")[:, 0])
+        else:
+            distinct, places = np.unique(values, return_inverse=True)
+            texts = [tsv([{"": each}]).partition("\n")[2][:-1].encode() for each in distinct.tolist()]
+            cells.append(np.array(texts)[places])
+    # Cells are padded with null bytes, which are dropped once they are joined.
+    ends = [b"\t"] * (len(cells) - 1) + [b"\n"]
+    grid = [np.strings.add(cell, end)[:, None].view(np.uint8) for cell, end in zip(cells, ends, strict=True)]
+    return (
+        tsv([dict.fromkeys(columns)]).partition("\n")[0]
+        + "\n"
+        + np.hstack(grid).tobytes().replace(b"\0", b"").decode()
+    )
+
+
 def _inert(value: Any) -> Any:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    """A leading apostrophe stops a spreadsheet from running text as a formula. A gap is none."""
+    risky = isinstance(value, str) and value.startswith(_FORMULA_STARTS) and value.strip("-")
+    return f"'{value}" if risky else value
 
 
 def data_frame(rows: Sequence[Mapping[str, Any]]) -> "DataFrame":

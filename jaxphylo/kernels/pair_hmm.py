@@ -54,8 +54,8 @@ def _sweep(cells: Array) -> tuple[Array, tuple[Array, Array, Array]]:
 
     ones, diagonals = jnp.ones(len(cells)), _by_diagonal(cells)
     # A row that has run off the end keeps its last v.
-    (_, last_column), saved = lax.scan(advance, (ones, ones), diagonals)
-    return jnp.log(last_column).sum(), (diagonals, *saved)
+    (_, last_column), (above, left) = lax.scan(advance, (ones, ones), diagonals)
+    return jnp.log(last_column).sum(), (diagonals, above, left)
 
 
 def _sweep_back(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Array]:

@@ -1,13 +1,13 @@
 """Felsenstein's pruning for any state space, and its derivative by a second pass down the tree."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxphylo.kernels.loops import longest, matmul_transposed, repeat
 from jaxphylo.kernels.schedule import Schedule
@@ -88,7 +88,7 @@ def _upward(transitions: Array, frequencies: Array, schedule: Schedule) -> tuple
     return log_likelihoods, (transitions, frequencies, schedule, pool, scaled)
 
 
-def _downward(saved: tuple, cotangent: Array) -> tuple[Array, Array, None]:
+def _downward(saved: tuple, cotangent: Array) -> tuple[Array, Array, Array]:
     """`outside[r]` gathers ∂/∂(message r) from every pattern that uses it; ∂/∂P is outsideᵀ × partial."""
     transitions, frequencies, schedule, pool, scaled = saved
     _, steps, branches, factors, root = schedule
@@ -116,10 +116,48 @@ def _downward(saved: tuple, cotangent: Array) -> tuple[Array, Array, None]:
     outside = jnp.zeros_like(pool.messages)
     for i, rows in enumerate(root):
         outside = _add(outside, rows, per_unit[:, None] * frequencies * at_root[i - 1] * at_root[i - 2])
-    *_, by_transitions = repeat(
+    outside, _, by_transitions = repeat(
         last + 1, receive, (outside, tile_of(outside, last), jnp.zeros_like(transitions))
     )
-    return by_transitions, per_unit @ (at_root[0] * at_root[1] * at_root[2]), None
+    return by_transitions, per_unit @ (at_root[0] * at_root[1] * at_root[2]), outside
 
 
-_prune.defvjp(_upward, _downward)
+def _derivatives(saved: tuple, cotangent: Array) -> tuple[Array, Array, Any]:
+    by_transitions, by_frequencies, outside = _downward(saved, cotangent)
+    return by_transitions, by_frequencies, Schedule(outside[: len(saved[2].sets)], *[None] * 4)  # type: ignore[arg-type]
+
+
+_prune.defvjp(_upward, _derivatives)
+
+
+class BothWays(NamedTuple):
+    """The data on each side of every node's branch, scaled so that above @ P @ below is 1.
+
+    `above` is at the parent's end and includes the frequencies. The true `below` is × exp(`log_scales`).
+    """
+
+    below: Float[Array, "classes nodes patterns states"]
+    above: Float[Array, "classes nodes patterns states"]
+    log_scales: Float[Array, "classes nodes patterns"]
+    log_likelihoods: Float[Array, "classes patterns"]
+
+
+def both_ways(
+    transitions: Float[Array, "classes branches states states"],
+    frequencies: Float[ArrayLike, " states"],
+    schedule: Schedule,
+    rows: Int[ArrayLike, "nodes patterns"],
+) -> BothWays:
+    """The two passes, on a schedule in which each node has its own row for every pattern."""
+    frequencies, schedule, rows = jax.tree.map(jnp.asarray, (frequencies, schedule, rows))
+    factors = jnp.moveaxis(jnp.asarray(schedule.factors), 1, 0).reshape(2, -1)
+    left, right = factors[:, rows - _first_row(schedule, 0)]
+
+    def one_class(matrices: Array) -> tuple[Array, ...]:
+        log_likelihoods, saved = _upward(matrices, frequencies, schedule)
+        outside, pool = _downward(saved, jnp.ones_like(log_likelihoods))[2], saved[3]
+        below = _take(pool.messages, left) * _take(pool.messages, right)
+        shrink = _take(pool.shrink, jnp.asarray(rows))[..., None]
+        return below * shrink, _take(outside, jnp.asarray(rows)), pool.log_scales[rows], log_likelihoods
+
+    return BothWays(*lax.map(one_class, transitions))

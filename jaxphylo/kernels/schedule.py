@@ -43,12 +43,12 @@ def pad_to(array: Shaped[np.ndarray, "..."], shape: Sequence[int]) -> Shaped[np.
 
 def compress_patterns(
     codes: Int[np.ndarray, "tips sites"],
-) -> tuple[Int[np.ndarray, "tips patterns"], Float[np.ndarray, " patterns"]]:
-    """The distinct columns, sorted so that neighbours share subtree patterns, and their counts."""
+) -> tuple[Int[np.ndarray, "tips patterns"], Float[np.ndarray, " patterns"], Int[np.ndarray, " sites"]]:
+    """The distinct columns, sorted so that neighbours share subtree patterns; counts; each site's own."""
     columns = np.ascontiguousarray(codes.T)
     as_bytes = columns.view(np.dtype((np.void, len(codes) * columns.itemsize))).ravel()
-    _, first, counts = np.unique(as_bytes, return_index=True, return_counts=True)
-    return codes[:, first], counts.astype(float)
+    _, first, inverse, counts = np.unique(as_bytes, True, True, True)
+    return codes[:, first], counts.astype(float), inverse
 
 
 def build_schedule(
@@ -63,23 +63,46 @@ def build_schedule(
     `branch_of_node` indexes the transition matrices, or is NO_BRANCH at the root and wherever a node
     coincides with its parent. Matrix IDENTITY must be the identity: polytomies and padding use it.
     """
-    tiles = _Tiles(len(sets), codes.shape[1])
-    tip_codes = iter(codes)
+    tiles = _Tiles(len(sets), codes.shape[1], shared=True)
+    return tiles.arrange(sets, _add_tree(tiles, children, branch_of_node, codes), width)
+
+
+def build_separate_schedule(
+    children: Sequence[Sequence[int]],
+    codes: Int[np.ndarray, "tips patterns"],
+    sets: Float[np.ndarray, "symbols states"],
+    width: int = 1,
+) -> tuple[Schedule, Int[np.ndarray, "nodes patterns"]]:
+    """A schedule in which patterns share no row, and each node's rows.
+
+    Node n, even the root, has branch n + 1.
+    """
+    tiles = _Tiles(len(sets), codes.shape[1], shared=False)
+    schedule = tiles.arrange(sets, _add_tree(tiles, children, np.arange(len(children)) + 1, codes), width)
+    rows = np.asarray(schedule.root)
+    return schedule._replace(root=rows[-ROOT_FACTORS:]), rows[:-ROOT_FACTORS]
+
+
+def _add_tree(
+    tiles: "_Tiles", children: Sequence[Sequence[int]], branch_of_node: np.ndarray, codes: np.ndarray
+) -> Int[np.ndarray, "kept patterns"]:
+    """The root's factors, after every node's rows if patterns do not share them."""
+    tip_codes, kept = iter(codes), []
     pending: dict[int, list[Rows]] = {}
     for node, below in enumerate(children):
         factors = [rows for child in below for rows in pending.pop(child)] if below else [next(tip_codes)]
         if branch_of_node[node] != NO_BRANCH:
             factors = [tiles.send(int(branch_of_node[node]), *tiles.reduce(factors, 2))]
         pending[node] = factors
-    root = np.stack(tiles.reduce(pending[len(children) - 1], ROOT_FACTORS))
-    return tiles.arrange(sets, root, width)
+        kept += [] if tiles.shared else factors
+    return np.stack(kept + tiles.reduce(pending[len(children) - 1], ROOT_FACTORS))
 
 
 class _Tiles:
     """Tiles in the order in which they are asked for, each with its height above the observed sets."""
 
-    def __init__(self, symbols: int, patterns: int) -> None:
-        self.symbols = symbols
+    def __init__(self, symbols: int, patterns: int, shared: bool) -> None:
+        self.symbols, self.shared = symbols, shared
         self.ones = np.zeros(patterns, np.int64)
         self.branches: list[int] = []
         self.heights: list[int] = []
@@ -87,7 +110,9 @@ class _Tiles:
 
     def send(self, branch: int, left: Rows, right: Rows) -> Rows:
         """Add the messages of left × right up a branch, and return each pattern's row."""
-        pairs, row_of_pattern = np.unique(left.astype(np.int64) << 32 | right, return_inverse=True)
+        pairs, row_of_pattern = left.astype(np.int64) << 32 | right, np.arange(len(left))
+        if self.shared:
+            pairs, row_of_pattern = np.unique(pairs, return_inverse=True)
         count = -(-len(pairs) // TILE)
         pairs = pad_to(pairs, [count * TILE]).reshape(count, TILE)
         self.factors.append(np.stack([pairs >> 32, pairs & 0xFFFFFFFF], axis=1).astype(np.int32))

@@ -1,5 +1,7 @@
 """State frequencies counted from the data, by codeml's conventions."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -7,9 +9,10 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.observations import Observations
 from jaxphylo.core.states import BASE_SETS, StateSpace
 from jaxphylo.models.codon import BASES, codon_bases
+from jaxphylo.models.substitution import Model
 
 CODON_SCHEMES = ("equal", "f1x4", "f3x4", "f61", "amino")
-OTHER_SCHEMES = ("equal", "observed")
+OTHER_SCHEMES = ("equal", "observed", "model")
 
 
 def equal_frequencies(space: StateSpace) -> Float[np.ndarray, " states"]:
@@ -37,6 +40,24 @@ def count_frequencies(scheme: str, space: StateSpace, data: Observations) -> Flo
         by_position = np.stack([_share_out(counts, position) for position in sets])
     products = by_position[np.arange(3), codon_bases(space)].prod(1)
     return products / products.sum()
+
+
+def family_frequencies(
+    model: Model, data: Observations, rows: Any = slice(None)
+) -> Float[np.ndarray, " states"]:
+    """The model's amino acid frequencies, shared among their states as in these rows and the pseudocounts."""
+    same, own = model.space.same_amino_acid, np.asarray(model.frequencies)
+    counts = state_counts(data, rows) + (model.pseudocounts or 0) * own / (same @ own)
+    return (same @ own) * counts / (same @ counts)
+
+
+def state_counts(data: Observations, rows: Any = slice(None)) -> Float[np.ndarray, " states"]:
+    """Of the sites that show one state."""
+    return (
+        (np.bincount(data.codes[rows].ravel(), minlength=len(data.sets)) * (data.sets.sum(1) == 1.0))
+        @ data.sets
+        * 1.0
+    )
 
 
 def _share_out(

@@ -5,6 +5,7 @@ interpolated in log α by a Chebyshev series, which is cheap to compile and has 
 """
 
 from functools import cache
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,10 +33,10 @@ def gamma_series(classes: int) -> Float[np.ndarray, "degree classes"]:
 
 
 def gamma_rates(
-    log_alpha: Float[Array, ""], series: Float[ArrayLike, "degree classes"]
+    log_alpha: Float[ArrayLike, ""], series: Float[ArrayLike, "degree classes"], xp: ModuleType = jnp
 ) -> Float[Array, " classes"]:
     degree, classes = np.shape(series)
     if classes == 1:
-        return jnp.ones(1)
-    position = jnp.clip(2 * (log_alpha - _LOW) / (_HIGH - _LOW) - 1, -0.999, 0.999)
-    return jnp.exp(jnp.cos(jnp.arange(degree) * jnp.arccos(position)) @ series)
+        return xp.ones(1)
+    position = xp.clip(2 * (log_alpha - _LOW) / (_HIGH - _LOW) - 1, -0.999, 0.999)
+    return xp.exp(xp.cos(xp.arange(degree) * xp.arccos(position)) @ series)

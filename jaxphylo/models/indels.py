@@ -6,9 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-# The kinds of column in an alignment. Start behaves as MATCH.
-MATCH, DELETE, INSERT, END = range(4)
-
 
 class Links(NamedTuple):
     """Logarithms of k = λ/μ and of TKF91's α, β and γ, each with its complement."""
@@ -33,7 +30,7 @@ def links(mu_t: Float[Array, ""], logit_k: Float[Array, ""]) -> Links:
 
 
 def log_transitions(logs: Links) -> Float[Array, "3 4"]:
-    """From each kind of column to the next, or to the end."""
+    """From each kind of column to the next, or to the end. The start behaves as a match."""
 
     def row(insert: Array, go_on: Array) -> Array:
         return jnp.stack(

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxphylo.kernels.pair_hmm import EMPTY, log_sum_over_alignments
 from jaxphylo.kernels.rotations import Reals, namespace, rotation_matrix
 from jaxphylo.models.indels import links, log_cell_weights, log_transitions
+from jaxphylo.models.process import rate_matrix, spectrum_of
 from jaxphylo.models.substitution import Model
 
 # The shape and rate of the paper's gamma prior on each.
@@ -66,10 +67,8 @@ class Pair(NamedTuple):
 
 def spectrum(model: Model) -> Spectrum:
     frequencies = np.asarray(model.frequencies)
-    rates, roots = np.asarray(model.terms(frequencies).rates).sum(0), np.sqrt(frequencies)
-    rates = (rates - np.diag(rates.sum(1))) / (frequencies @ rates.sum(1))
-    values, vectors = np.linalg.eigh(roots[:, None] * rates / roots)
-    return Spectrum(frequencies, np.append(values[:-1], 0), vectors / roots[:, None])
+    rates = rate_matrix(np.zeros(0), model.terms(frequencies), np)
+    return Spectrum(frequencies, *spectrum_of(rates, frequencies))
 
 
 def log_rates(point: Float[Reals, "*batch 12"], prior: Prior) -> Float[Reals, "*batch 5"]:

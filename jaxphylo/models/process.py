@@ -33,6 +33,13 @@ class Process(NamedTuple):
     gamma_series: Float[ArrayLike, "degree classes"]
     units: Int[ArrayLike, " branches"]
 
+    @property
+    def classes(self) -> int:
+        return np.shape(self.gamma_series)[1]
+
+    def on_branches(self, index: Int[np.ndarray, " chosen"]) -> "Process":
+        return self._replace(units=np.asarray(self.units)[index])
+
 
 class Patterns(NamedTuple):
     schedule: Schedule
@@ -63,13 +70,19 @@ def branch_lengths(
     return xp.exp(point[count + 1]) * point[count + 2 :] ** 2 * sizes[int(unit)] / sizes[process.units]
 
 
-def rate_matrix(
-    log_parameters: Float[Array, " parameters"], terms: RateTerms
-) -> Float[Array, "states states"]:
-    """Q, scaled to one substitution per unit time."""
-    rates = jnp.tensordot(jnp.exp(terms.powers @ log_parameters), terms.rates, 1)
-    leaving = rates.sum(1)
-    return (rates - jnp.diag(leaving)) / jnp.maximum(leaving @ terms.frequencies, 1e-100)
+def rate_matrix(log_parameters: Array | np.ndarray, terms: RateTerms, xp: ModuleType = jnp) -> Any:
+    """Q, scaled to one counted change per unit time."""
+    rates = xp.tensordot(xp.exp(terms.powers @ log_parameters), terms.rates, 1)
+    pace = (rates * terms.counted).sum(1) @ terms.frequencies
+    return (rates - xp.diag(rates.sum(1))) / xp.maximum(pace, 1e-100)
+
+
+def spectrum_of(rates: np.ndarray, frequencies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values and vectors in P(a → b; t) / π(b) = Σ vectors[a, k] × vectors[b, k] × exp(values[k] × t)."""
+    roots = np.sqrt(frequencies)
+    inverse = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
+    values, vectors = np.linalg.eigh(roots[:, None] * rates * inverse)
+    return np.where(values > -1e-12, 0, values), vectors * inverse[:, None]
 
 
 def class_transitions(

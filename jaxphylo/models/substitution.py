@@ -1,7 +1,7 @@
 """Reversible substitution models in one form: Q = Σ terms × products of parameters."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
@@ -11,19 +11,25 @@ from jaxphylo.models.parameters import OMEGA, Parameter
 
 
 class RateTerms(NamedTuple):
-    """A model at given frequencies. Term c is multiplied by Π parameter[k] ** powers[c, k]."""
+    """A model at given frequencies. Term c is multiplied by Π parameter[k] ** powers[c, k].
+
+    `counted` marks the changes that a branch's length counts.
+    """
 
     rates: Float[ArrayLike, "terms states states"]
     powers: Float[ArrayLike, "terms parameters"]
     frequencies: Float[ArrayLike, " states"]
     is_omega: Float[ArrayLike, " parameters"]
+    counted: Float[ArrayLike, "states states"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Exchangeabilities and frequencies are over `base_space`.
 
-    That is `space` too, unless the model lumps its base states into amino acids, as M6 does.
+    That is `space` too, unless the model lumps its base states into amino acids, as M6 does. With probability
+    `noise`, a state is read as a fresh draw from its amino acid's. With `pseudocounts`, the shares of an
+    amino acid's states are the alignment's own counts, plus that many from the model.
     """
 
     name: str
@@ -34,6 +40,8 @@ class Model:
     powers: Float[np.ndarray, "terms parameters"]
     frequencies: Float[np.ndarray, " base_states"] | None = None
     digest: str = ""
+    noise: Float[np.ndarray, " states"] | None = None
+    pseudocounts: float | None = None
 
     @property
     def has_omega(self) -> bool:
@@ -48,7 +56,19 @@ class Model:
             rates = flux / np.where(frequencies > 0, frequencies, 1)[:, None]
         rates = rates * (1 - np.eye(len(frequencies)))
         is_omega = np.array([self.has_omega and p == OMEGA for p in self.parameters], float)
-        return RateTerms(rates, self.powers, frequencies, is_omega)
+        counted = 1 - self.space.same_amino_acid if self.space.kind == "rotamer" else np.ones(rates.shape[1:])
+        return RateTerms(rates, self.powers, frequencies, is_omega, counted)
+
+    def readings(self, frequencies: Float[np.ndarray, " states"]) -> Float[np.ndarray, "states states"]:
+        """The probability that each true state is read as each state."""
+        if self.noise is None:
+            return np.eye(len(self.space.states))
+        return noisy_readings(self.noise, frequencies, self.space.same_amino_acid)
+
+
+def noisy_readings(noise: Any, frequencies: Any, same_amino_acid: np.ndarray) -> Any:
+    shares = frequencies / (same_amino_acid @ frequencies + 1e-300)
+    return np.eye(len(noise)) * (1 - noise) + noise[:, None] * same_amino_acid * shares
 
 
 def reversible_model(

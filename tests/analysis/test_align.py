@@ -203,3 +203,18 @@ def test_draws_go_to_arviz(result):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(jp.InputError, match=message):
         jp.align(ALPHA, BETA, **options)
+
+
+def test_tags_placeholders_and_a_fixed_indel_rate_do_not_make_strangers_related():
+    tag = "MGSSHHHHHHSSGLVPRGSH"
+    first, second = (jp.Protein(p.name, tag + shuffled(p).sequence[:120]) for p in (ALPHA, WORM))
+    for options in ({}, {"fix": {"mu": 0.05}}):
+        record = jp.align(first, second, **options).to_dict()
+        assert (record["status"], record["related"], record["probability"]) == ("undetermined", None, None)
+    traces = (jp.Protein("trace", "A" * 141, atoms) for atoms in (ALPHA.coordinates, WORM.coordinates[:5:-1]))
+    assert jp.align(*traces).related is False
+
+
+def test_a_partial_copy_is_not_at_distance_zero():
+    hinged = replace(ALPHA, coordinates=np.vstack([ALPHA.coordinates[:70], ALPHA.coordinates[70:] @ TURN]))
+    assert jp.align(ALPHA, hinged, structure_only=True).status == "undetermined"

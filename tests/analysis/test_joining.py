@@ -39,3 +39,10 @@ def test_unknown_distances_are_left_out_and_the_tree_is_still_found(seed):
     assert {found.names[node] for node, kids in enumerate(found.children[:-1]) if kids} <= {
         str(n) for n in range(0, 101, 20)
     }
+
+
+@pytest.mark.parametrize("names", ["abcxy", "xyzab"])
+def test_the_largest_group_of_known_distances_is_the_one_joined(names):
+    known = np.full((5, 5), np.nan)
+    known[:3, :3], known[3:, 3:] = 1 - np.eye(3), 1 - np.eye(2)
+    assert set(supported_tree(known, [known], names).tip_names) == set(names[:3])

@@ -31,6 +31,9 @@ def test_align_prints_the_promised_fields_and_writes_the_superposed_chain(jaxphy
     )
     assert np.linalg.norm(moved[91] - still[86]) < 1.5
     assert "already exists" in jaxphylo("align", *FILES[:2], "--out", "out").stderr
+    assert (
+        "is an input" in jaxphylo("align", FILES[0], "out/superposed.pdb", "--out", "out", "--force").stderr
+    )
 
 
 def test_distances_may_be_run_again_but_overwrite_nothing_else(jaxphylo, tmp_path):

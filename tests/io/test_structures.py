@@ -45,6 +45,7 @@ AS_SAVED = {
     "windows": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "mmcif": mmcif(),
     "old layout": edited(72, "2HHB 123"),
+    "old layout with elements": edited(72, "0057 C84"),
     "left-justified": edited(12, "CA  ", [line[:54] for line in LINES]),
     "selenomethionine": "".join(
         (line.replace("ATOM  ", "HETATM").replace("MET", "MSE") if "MET" in line else line) + "\n"

@@ -93,6 +93,6 @@ def test_the_loops_update_their_pool_in_place():
 
 def test_compression_keeps_every_column():
     codes = np.random.default_rng(0).integers(3, size=(3, 200))
-    patterns, counts = compress_patterns(codes)
+    patterns, counts, _ = compress_patterns(codes)
     assert patterns.shape[1] <= 27
     assert sorted(map(tuple, np.repeat(patterns.T, counts.astype(int), 0))) == sorted(map(tuple, codes.T))

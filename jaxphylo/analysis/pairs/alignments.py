@@ -6,16 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from jaxphylo.core.errors import InputError
+from jaxphylo.core.pairwise import DELETE, END, INSERT, MATCH, Columns, best_columns, matched_pairs
 from jaxphylo.core.protein import Protein
 from jaxphylo.io.convert import as_alignment
 from jaxphylo.kernels.pair_hmm import log_partial_sums
-from jaxphylo.models.indels import DELETE, END, INSERT, MATCH
 from jaxphylo.models.pair import Pair, Path, Point, cell_weights, log_likelihood
-
-Columns = Int[np.ndarray, " columns"]
 
 
 def gapped(columns: Columns, first: Protein, second: Protein) -> tuple[str, str]:
@@ -64,29 +62,10 @@ def path_of(columns: Columns, padded_length: int) -> Path:
     return Path(partners, transitions)
 
 
-def matched_pairs(columns: Columns) -> tuple[Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
-    first, second = (np.cumsum(columns != gap)[columns == MATCH] - 1 for gap in (INSERT, DELETE))
-    return first, second
-
-
 def most_accurate(probabilities: Float[np.ndarray, "first second"]) -> Columns:
     """The alignment in which the most residues are expected to have the right partner, or rightly none."""
     gains = 2 * probabilities - (1 - probabilities.sum(1))[:, None] - (1 - probabilities.sum(0))
-    best = np.zeros(np.add(gains.shape, 1))
-    for i, row in enumerate(gains):
-        best[i + 1, 1:] = np.maximum.accumulate(np.maximum(best[i, 1:], best[i, :-1] + row))
-    (i, j), columns = gains.shape, []
-    while i or j:
-        column = (
-            INSERT
-            if j and best[i, j] == best[i, j - 1]
-            else DELETE
-            if best[i, j] == best[i - 1, j]
-            else MATCH
-        )
-        columns.append(column)
-        i, j = i - (column != INSERT), j - (column != DELETE)
-    return np.array(columns[::-1])
+    return best_columns(gains)
 
 
 @jax.jit

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from jaxphylo.analysis.joining import supported_tree
 from jaxphylo.analysis.page import Page, Shown
 from jaxphylo.analysis.pairs import report
-from jaxphylo.analysis.pairs.inputs import usable_family
+from jaxphylo.analysis.pairs.inputs import masked, usable_family
 from jaxphylo.analysis.pairs.options import PairOptions
 from jaxphylo.analysis.pairs.posterior import infer_pair
 from jaxphylo.analysis.pairs.target import Target, padded_lengths
@@ -112,6 +112,8 @@ class DistancesResult(Shown):
             *[record.message for record in self.pairs.values() if record.status == "failed"][:1],
             *[f"The tree leaves out {counted(left_out, 'pair')} with no distance."] * (left_out > 0),
             *[f"Too few distances are known to place {first_few(self.unplaced, 20)}."] * bool(self.unplaced),
+            *["The tree uses means that are only the prior's."]
+            * bool((np.isinf(self.high) & (self.mean > 0)).any()),
             *["Some pairs did not converge, and their means are rough."] * (self.status == "not_converged"),
         ]
         return " ".join(sentences)
@@ -222,7 +224,7 @@ class Family:
     def result(self, join_undetermined: bool) -> DistancesResult:
         about: dict[str, list[str]] = {}
         for protein in self.proteins:
-            for note in protein.notes:
+            for note in (*protein.notes, *masked(protein)[1]):
                 about.setdefault(note, []).append(protein.name)
         options = self.options.record() | {"join_undetermined": join_undetermined}
         return DistancesResult(

@@ -72,12 +72,12 @@ def bounds_on_t(
     if "t" in target.options.fixed:
         return "above"
     held = held_rates(target)
-    if not held and times[times > SATURATED].sum() > PRIORS_SHARE * times.sum():
-        return "neither"
-    if (yield from signal(target, points, held)) >= LEAST_SIGNAL:
+    saturated = times[times > SATURATED].sum() > PRIORS_SHARE * times.sum()
+    # Only drift still tells the time once the sequences are saturated.
+    if (held & {"sigma2", "theta"} or not saturated) and (
+        yield from signal(target, points, held)
+    ) >= LEAST_SIGNAL:
         return "above"
-    return (
-        "only below"
-        if (yield from signal(target, points, held, upwards=False)) >= LEAST_SIGNAL
-        else "neither"
-    )
+    if not saturated and (yield from signal(target, points, held, upwards=False)) >= LEAST_SIGNAL:
+        return "only below"
+    return "neither"

@@ -1,21 +1,32 @@
 """The proteins of an analysis, checked without loading JAX."""
 
-import os
-from collections import Counter
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from jaxphylo.analysis.pairs.options import PairOptions
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.protein import Protein
 from jaxphylo.core.wording import quoted
-from jaxphylo.io.proteins import as_protein, as_proteins
+from jaxphylo.io.proteins import as_protein, named_proteins
 
 MOST_RESIDUES = 3000
 MOST_PROTEINS = 1000
 # Fewer atoms do not fix a superposition.
 FEWEST_ATOMS = 5
+# Histidine tags, with the linker up to a protease's site.
+_TAG = re.compile(r"^.{0,12}?H{5,}(?:.{0,15}?(?:LVPRGSH?|ENLYFQ|LEVLFQGP|IEGR|DDDDK))?|(?:LE)?H{5,}.{0,3}$")
+
+
+def masked(protein: Protein) -> tuple[str, list[str]]:
+    """The sequence with X for what was not inherited, and so would make strangers look alike; and notes."""
+    sequence = protein.sequence
+    if len(sequence) > 20 and max(map(sequence.count, "AG")) > 0.7 * len(sequence):
+        return "X" * len(sequence), [
+            "The chain is a placeholder of alanine or glycine, so its sequence is not used."
+        ]
+    untagged = _TAG.sub(lambda tag: "X" * len(tag[0]), sequence)
+    return untagged, ["The letters of a histidine tag are not used."] * (untagged != sequence)
 
 
 def usable(given: Any, options: PairOptions) -> Protein:
@@ -37,20 +48,7 @@ def usable(given: Any, options: PairOptions) -> Protein:
 
 
 def usable_family(inputs: Iterable[Any] | Mapping[str, Any], options: PairOptions) -> list[Protein]:
-    """With distinct names: where two are the same, their paths, and failing that a number."""
-    if isinstance(inputs, Mapping):
-        proteins = [replace(as_protein(given), name=str(name)) for name, given in inputs.items()]
-    else:
-        each_given = [inputs] if isinstance(inputs, str | os.PathLike | Protein) else inputs
-        proteins = [protein for given in each_given for protein in as_proteins(given)]
+    proteins = named_proteins(inputs)
     if not 2 <= len(proteins) <= MOST_PROTEINS:
         raise InputError(f"Distances need from 2 to {MOST_PROTEINS:,} proteins, not {len(proteins):,}.")
-    sources = Counter(name for name, _ in {(protein.name, protein.source) for protein in proteins})
-    named: dict[str, Protein] = {}
-    for protein in proteins:
-        name = stem = protein.name if sources[protein.name] == 1 else f"{protein.source}:{protein.name}"
-        copy = 1
-        while name in named:
-            name = f"{stem}_{(copy := copy + 1)}"
-        named[name] = usable(replace(protein, name=name), options)
-    return list(named.values())
+    return [usable(protein, options) for protein in proteins]

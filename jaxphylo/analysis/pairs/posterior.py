@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from jaxphylo.analysis.pairs import evidence
 from jaxphylo.analysis.pairs.alignments import matched_pairs, most_accurate
+from jaxphylo.analysis.pairs.inputs import masked
 from jaxphylo.analysis.pairs.result import AlignResult, Summary
 from jaxphylo.analysis.pairs.search import search
 from jaxphylo.analysis.pairs.superpositions import COPIED, placed
@@ -45,7 +46,10 @@ def infer_pair(target: Target, draws_for_matches: int = DRAWS_FOR_MATCHES) -> Pl
             "warmup": working_clock() - began - sampling,
             "sampling": sampling,
         },
-        notes=(*(f"{each.name}: {note}" for each in proteins for note in each.notes), *result.notes),
+        notes=(
+            *(f"{each.name}: {note}" for each in proteins for note in (*each.notes, *masked(each)[1])),
+            *result.notes,
+        ),
         provenance=provenance(options.record(), [(each.source, each.digest) for each in proteins]),
     )
 
@@ -60,7 +64,8 @@ def _infer(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
         unknown = dict.fromkeys(target.rates_at(peak), Summary(None, None, 0.0, np.inf))
         matches = yield from _matches(target, peak[None])
         return AlignResult(target, "undetermined", UNRELATED, unknown, matches, peak[POSE], related=False)
-    return (yield from _sample(target, modes, draws_for_matches))
+    result = yield from _sample(target, modes, draws_for_matches)
+    return replace(result, related=True) if in_doubt else result
 
 
 def looks_related(target: Target, peak: Float[np.ndarray, "12"]) -> Plan[bool]:
@@ -78,11 +83,15 @@ def _copies(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
     matches = np.array([np.linalg.norm(moved - atom, axis=1) < 5 * COPIED for atom in target.atoms[0]], float)
     letters = [{first.sequence[i], second.sequence[j]} - {"X"} for i, j in np.argwhere(matches)]
     same = target.options.structure_only or all(len(pair) < 2 for pair in letters)
-    if target.options.structure_only or (same and len(letters) > 0.9 * min(len(first), len(second))):
+    if same and len(letters) > 0.9 * min(len(first), len(second)) and "t" not in target.options.fixed:
         zero, unknown = Summary(0.0, 0.0, 0.0, 0.0), Summary(None, None, 0.0, np.inf)
         parameters = dict.fromkeys(target.rates, unknown) | {"t": zero, "sigma2_t": zero}
         message = "The coordinates are the same, so t is 0 and says nothing of the rates."
         return AlignResult(target, "boundary", message, parameters, matches, pose, related=True)
+    if target.options.structure_only:
+        nothing = dict.fromkeys((*target.rates, "sigma2_t"), Summary(None, None, 0.0, np.inf))
+        message = "Some coordinates are copies, which drift cannot explain. Drop --structure-only."
+        return AlignResult(target, "undetermined", message, nothing, matches, pose, related=True)
     alone = replace(target, options=replace(target.options, sequence_only=True))
     result = yield from _infer(alone, draws_for_matches)
     note = "Some coordinates are copies, as in a model built on a template, so only the sequences were used."
@@ -126,6 +135,7 @@ def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[A
     if bounds == "neither":
         known = {"sigma2_t", *fixed, *evidence.held_rates(target)}
         parameters |= {n: replace(s, low=0.0, high=np.inf) for n, s in parameters.items() if n not in known}
+    unaided = not (target.has_structure or options.fixed or options.priors) and target.held is None
     status, message = _verdict(target, sampler, parameters, converged)
     return AlignResult(
         target,
@@ -134,7 +144,7 @@ def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[A
         parameters,
         (yield from _matches(target, sampler.thinned(draws_for_matches))),
         max(sampler.modes, key=lambda mode: mode.log_mass).centre[POSE],
-        related=True if bounds == "above" or target.has_structure else None,
+        related=True if bounds == "above" and unaided else None,
         sampler=sampler,
         seconds=seconds,
     )
@@ -143,13 +153,15 @@ def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[A
 def _verdict(
     target: Target, sampler: Sampler, parameters: dict[str, Summary], converged: bool
 ) -> tuple[Status, str]:
-    if parameters["t"].undetermined:
+    # Where t is undetermined, σ²t is all that is reported, so it alone must have settled.
+    drift = parameters.get("sigma2_t")
+    if parameters["t"].undetermined and (converged or not drift or (drift.rhat or 0) < LARGEST_R_HAT):
         if target.options.structure_only:
             reason = "Structures alone give only sigma2 × t. Use the sequences too, or --fix sigma2."
         elif target.has_structure:
             reason = "The sequences are saturated, so only sigma2 × t is known. Try --fix sigma2."
         else:
-            reason = "The sequences are saturated or unrelated. Structures may still give a distance."
+            reason = "The sequences are saturated or unrelated, and cannot be aligned. Structures may help."
         return "undetermined", f"These data do not determine t. {reason}"
     if not converged:
         sampled = [each for each in parameters.values() if each.ess and each.rhat]

@@ -39,7 +39,7 @@ def _alignment_lines(result: "AlignResult") -> Iterator[str]:
 def pair_page(result: "AlignResult") -> Page:
     title = f"{result.name}: {result.target.options.model}, on {result.data}"
     status = f"status: {result.status}"
-    if result.related is False:
+    if not result.aligned:
         return Page(title, [], [status, result.message], result.notes)
     header = ["", "mean", "median", "95% interval", "ESS", "R-hat"]
     rows = [header, *([name, *_cells(each)] for name, each in result.parameters.items())]

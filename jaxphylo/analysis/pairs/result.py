@@ -15,11 +15,11 @@ from jaxphylo.analysis.pairs.target import Target
 from jaxphylo.analysis.result import Status
 from jaxphylo.core.checks import LARGEST_SEED, check_count
 from jaxphylo.core.errors import InputError
+from jaxphylo.core.pairwise import DELETE, INSERT
 from jaxphylo.core.protein import Protein
 from jaxphylo.inference.diagnostics import effective_size, r_hat
 from jaxphylo.inference.sampler import Sampler
 from jaxphylo.io.tables import data_frame
-from jaxphylo.models.indels import DELETE, INSERT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -92,6 +92,11 @@ class AlignResult(Shown):
         if self.target.options.structure_only:
             return "structures"
         return "sequences and structures" if self.target.has_structure else "sequences"
+
+    @property
+    def aligned(self) -> bool:
+        """Whether the alignment means anything."""
+        return self.related is not False and (self.target.has_structure or self.status != "undetermined")
 
     @property
     def divergences(self) -> int:
@@ -171,8 +176,8 @@ class AlignResult(Shown):
             "model": self.target.options.model,
             "parameters": {name: summary.to_dict() for name, summary in self.parameters.items()},
             "alignment": list(self.alignment),
-            "probability": self.column_probabilities.round(4).tolist(),
-            "superposition": self.superposition,
+            "probability": self.column_probabilities.round(4).tolist() if self.aligned else None,
+            "superposition": self.superposition if self.aligned else None,
             "draws": self.sampler.draws.value.size if self.sampler else 0,
             "divergences": self.divergences,
             "seconds": self.seconds,
@@ -197,7 +202,7 @@ class AlignResult(Shown):
             row: dict[str, Any] = {}
             for side, letter, number in zip(("first", "second"), letters, numbers, strict=True):
                 row[f"{side}_number"], row[side] = (None, None) if letter == "-" else (next(number), letter)
-            row["probability"] = probability
+            row["probability"] = probability if self.aligned else None
             if self.target.has_structure:
                 row["distance"] = None if "-" in letters else next(apart)
             rows.append(row)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.analysis.pairs.alignments import Columns, path_of
+from jaxphylo.analysis.pairs.inputs import masked
 from jaxphylo.analysis.pairs.options import RATES, PairOptions
 from jaxphylo.analysis.pairs.superpositions import Library, fragment_library
 from jaxphylo.core.protein import Protein
@@ -81,7 +82,7 @@ class Target:
         )
 
     def _chain(self, protein: Protein, atoms: np.ndarray, length: int) -> Chain:
-        letters = np.equal.outer(list(protein.sequence), list(AMINO_ACIDS)) * float(
+        letters = np.equal.outer(list(masked(protein)[0]), list(AMINO_ACIDS)) * float(
             not self.options.structure_only
         )
         return Chain(

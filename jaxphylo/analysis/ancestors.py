@@ -1,0 +1,164 @@
+"""`ancestors`: the states at a tree's inner nodes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.analysis.ancestors_result import AncestorsResult
+from jaxphylo.analysis.dataset import Dataset
+from jaxphylo.analysis.fitted import Fitted
+from jaxphylo.analysis.genes import Gene, as_batch, stream_genes
+from jaxphylo.analysis.options import ModelChoice, Options
+from jaxphylo.analysis.parsimony import count_changes
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.observations import ABSENT
+from jaxphylo.core.states import StateSpace, custom_space
+from jaxphylo.core.tree import Tree
+from jaxphylo.inference.tasks import Plan, together
+from jaxphylo.models.substitution import reversible_model
+
+Groups = str | Mapping[str, str] | None
+
+_PRESENCE = reversible_model("presence", custom_space(("residue", "gap")), 1 - np.eye(2))
+_PRESENCE_SETS = np.array([[True, True], [True, False], [False, True]])
+ROOT_NOTES = {
+    True: (
+        "The data cannot place the root on its branch, so its place there is assumed: as in the tree given, "
+        "else midway."
+    ),
+    False: "The tree is unrooted, so its top node need not be the oldest.",
+}
+
+
+def ancestors(
+    alignment: Any,
+    tree: Any = None,
+    model: ModelChoice = None,
+    *,
+    joint: bool = False,
+    sum_to: Groups = None,
+    donors: Any = None,
+    se: str | None = None,
+    **options: Any,
+) -> AncestorsResult:
+    """Fit the model, and reconstruct every inner node.
+
+    Args:
+        alignment: As for `fit`.
+        tree: As for `fit`. A root is kept.
+        model: By default M0 for codons, LG for proteins and ROT55 for rotamers.
+        joint: The states that are likeliest together, in place of each node's own likeliest.
+        sum_to: "protein", or a dictionary from each state to its group: sum the marginals to coarser states.
+        donors: As for `fit`.
+        se: As for `fit`, but by default "none" unless ω comes from proteins and must be checked.
+        **options: `fit`'s other options.
+    """
+    settings = Options(model, se=se or "none", **options)
+    return next(
+        stream_ancestors([alignment], tree, settings, joint, sum_to, donors, se is None, keep_going=False)
+    )
+
+
+def ancestors_many(
+    alignments: Iterable[Any],
+    tree: Any = None,
+    model: ModelChoice = None,
+    *,
+    joint: bool = False,
+    sum_to: Groups = None,
+    donors: Any = None,
+    se: str | None = None,
+    **options: Any,
+) -> list[AncestorsResult]:
+    """`ancestors` for many alignments, as `fit_many` is to `fit`."""
+    settings = Options(model, se=se or "none", **options)
+    return list(
+        stream_ancestors(as_batch(alignments, "ancestors"), tree, settings, joint, sum_to, donors, se is None)
+    )
+
+
+def stream_ancestors(
+    alignments: list[Any],
+    tree: Any,
+    options: Options,
+    joint: bool = False,
+    sum_to: Groups = None,
+    donors: Any = None,
+    check_proteins: bool = True,
+    keep_going: bool = True,
+) -> Iterator[AncestorsResult]:
+    def analyse(gene: Gene) -> Plan[AncestorsResult]:
+        suited = options.suited_to(gene.alignment)
+        if (
+            check_proteins
+            and suited.substitution.has_omega
+            and (suited.translates or "nucleotides" not in gene.alignment.kinds)
+        ):
+            suited = replace(suited, se="hessian")
+        return reconstruct(gene, suited, joint, sum_to)
+
+    return stream_genes(analyse, alignments, tree, options, donors, AncestorsResult if keep_going else None)
+
+
+def reconstruct(
+    gene: Gene, options: Options, joint: bool = False, sum_to: Groups = None
+) -> Plan[AncestorsResult]:
+    symbols, grouping = _grouping(options.substitution.space, sum_to)
+    fit, problem, point = yield from gene.fitted(options)
+    fitted = Fitted.of(problem, point)
+    inner = fitted.tree.inner
+    plans: list[Plan[Any]] = [
+        fitted.marginals(inner),
+        _gap_probabilities(problem.dataset, fitted.tree, inner),
+    ]
+    marginals, gaps, *together_best = yield from together(plans + [fitted.joint()] * joint)
+    marginals = marginals if sum_to is None else marginals @ grouping
+    states = grouping.argmax(1)[together_best[0][inner]] if joint else marginals.argmax(-1)
+    fit = replace(
+        fit,
+        tree=fitted.tree.with_inner_names(),
+        notes=(*fit.notes, ROOT_NOTES[len(fitted.tree.children[-1]) == 2]),
+        provenance=fit.provenance | {"options": options.record() | {"joint": joint, "sum_to": sum_to}},
+    )
+    probability = np.take_along_axis(marginals, states[..., None], -1)[..., 0].astype(np.float32)
+    separator = " " if options.substitution.space.kind != "codon" and max(map(len, symbols)) > 1 else ""
+    states = states.astype(np.uint8)
+    return AncestorsResult(fit, joint, symbols, separator, inner, states, probability, gaps, fitted, grouping)
+
+
+def _grouping(space: StateSpace, sum_to: Groups) -> tuple[tuple[str, ...], np.ndarray]:
+    """The coarser states, and which of them each state is in."""
+    if sum_to is None:
+        groups = space.states
+    elif sum_to == "protein" and space.amino_acids:
+        groups = space.amino_acids
+    elif isinstance(sum_to, Mapping) and set(space.states) <= sum_to.keys():
+        groups = tuple(str(sum_to[state]) for state in space.states)
+    else:
+        raise InputError(
+            "--sum-to takes protein, for codons or rotamers. In Python it also takes a dictionary with every "
+            "state's group."
+        )
+    symbols = tuple(dict.fromkeys(groups))
+    return symbols, np.equal.outer(groups, symbols)
+
+
+def _gap_probabilities(
+    dataset: Dataset, tree: Tree, nodes: np.ndarray
+) -> Plan[Float[np.ndarray, "nodes sites"]]:
+    """Each column gains and loses its residue on its own, at the one rate that parsimony counts."""
+    presence = dataset.observations.presence[dataset.rows_of_tips]
+    gaps = np.zeros((len(nodes), presence.shape[1]), np.float32)
+    if (gapped := (presence == ABSENT).any(0)).any():
+        # A row with no residue at all is missing, not deleted.
+        columns = presence[:, gapped] * ~(presence == ABSENT).all(1, keepdims=True)
+        changes = count_changes(tree, columns, _PRESENCE_SETS, np.ones(columns.shape[1])).sum()
+        # An indel can lie on a branch with no substitution.
+        lengths = tree.lengths + np.nanmean(tree.lengths) / 2 + 1e-6
+        scaled = tree.with_lengths(lengths * (changes + 0.5) / (np.nansum(lengths) * presence.shape[1]))
+        fitted = Fitted.plain(Options(_PRESENCE), np.full(2, 0.5), scaled).seeing(_PRESENCE_SETS, columns)
+        gaps[:, gapped] = (yield from fitted.marginals(nodes))[..., 1]
+    return gaps

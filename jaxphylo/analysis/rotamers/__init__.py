@@ -1,0 +1,1 @@
+"""Side chains: their states in structures, and their prediction."""

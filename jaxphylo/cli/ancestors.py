@@ -1,0 +1,46 @@
+"""`jaxphylo ancestors`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from jaxphylo.cli.batch import Batch
+from jaxphylo.cli.options import Alignments, Donors, FitOptions, FixBranches, TreeFile
+from jaxphylo.cli.output import Files, Output
+
+if TYPE_CHECKING:
+    from jaxphylo.analysis.ancestors_result import AncestorsResult
+
+SUFFIXES = (".ancestors.fasta", ".ancestors.tsv", ".named.nwk")
+
+
+def ancestors(
+    alignments: Alignments,
+    *,
+    tree: TreeFile = None,
+    joint: Annotated[bool, Option("--joint", help="The states that are likeliest together.")] = False,
+    sum_to: Annotated[str | None, Option(help="protein sums codons or rotamers to amino acids.")] = None,
+    options: FitOptions,
+    fix_branches: FixBranches = False,
+    donors: Donors = None,
+    output: Output,
+) -> None:
+    """Reconstruct ancestral codons, amino acids or side chains."""
+    batch = Batch(alignments, tree, options.read_as, output, SUFFIXES)
+
+    from jaxphylo.analysis.ancestors import stream_ancestors
+
+    checked = options.checked("none", fix_branches)
+    results = stream_ancestors(
+        batch.inputs, batch.tree, checked, joint, sum_to, donors, not options.se, batch.several
+    )
+    batch.report(results, _files, lambda result: result.fit)
+
+
+def _files(result: "AncestorsResult") -> Files:
+    from jaxphylo.io.tables import wide_tsv
+
+    if not result.nodes:
+        return {}
+    contents = result.fasta(), wide_tsv(result.columns(every_state=True)), result.tree.newick() + "\n"
+    return dict(zip(SUFFIXES, contents, strict=True))

@@ -1,0 +1,97 @@
+"""`jaxphylo rotamers` and `jaxphylo sidechains`."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jaxphylo.cli.options import FixBranches, ReadAs, Seed, TreeFile
+from jaxphylo.cli.output import Files, Output, json_line, while_busy
+
+SIDE_CHAIN_FILES = (
+    "result.json",
+    "predictions.tsv",
+    "sidechains.fasta",
+    "tree.nwk",
+    "sidechains.png",
+    "accuracy.tsv",
+)
+
+
+def rotamers(
+    structures: Annotated[list[str], Argument(help="PDB or mmCIF, as FILE or FILE:CHAIN.")],
+    *,
+    alignment: Annotated[
+        str | None, Option(metavar="FILE", help="With a row for each; else one is made.")
+    ] = None,
+    sequences: Annotated[
+        str | None, Option(metavar="FASTA", help="More proteins, with no structure.")
+    ] = None,
+    seed: Seed = 0,
+    output: Output,
+) -> None:
+    """Print an alignment with the side chain states that the structures show."""
+    from jaxphylo.analysis.page import Page
+    from jaxphylo.analysis.rotamers.reading import read_rotamers
+
+    output.claim(["rotamers.fasta"], [alignment, sequences])
+    made, digests = read_rotamers(structures, alignment, sequences)
+    output.write({"rotamers.fasta": made.fasta()})
+    if output.as_json:
+        from jaxphylo.analysis.provenance import provenance
+
+        record = {
+            "name": made.name,
+            "status": "converged",
+            "rows": dict(zip(made.names, made.rows, strict=True)),
+        }
+        print(
+            json_line(record | {"notes": made.notes, "provenance": provenance({"seed": seed}, digests)}),
+            end="",
+        )
+    else:
+        print(Page(made.describe(), [], [], made.notes).text(), file=sys.stderr)
+        print(made.fasta(), end="")
+
+
+def sidechains(
+    alignment: Annotated[str, Argument(help="Rotamers with proteins, as from jaxphylo rotamers.")],
+    *,
+    tree: TreeFile = None,
+    model: Annotated[str, Option(help="ROT55, RAM55, RAM55:FOLDER, or a file.")] = "ROT55",
+    leave_one_out: Annotated[
+        bool, Option("--leave-one-out", help="Score the model and five baselines.")
+    ] = False,
+    freqs: Annotated[str | None, Option(help="model, observed or equal.")] = None,
+    fix_branches: FixBranches = False,
+    read_as: ReadAs = None,
+    seed: Seed = 0,
+    output: Output,
+) -> None:
+    """Predict the side chain state of each residue that no structure shows."""
+    from jaxphylo.io.alignments import read_alignment
+    from jaxphylo.io.tables import tsv
+    from jaxphylo.io.trees import read_tree
+
+    rows, given = read_alignment(alignment, read_as=read_as), None if tree is None else read_tree(tree)
+    output.claim(SIDE_CHAIN_FILES, [alignment, tree])
+
+    from jaxphylo.analysis.rotamers.sidechains import sidechains
+
+    with while_busy("Predicting"):
+        result = sidechains(
+            rows, given, model, leave_one_out=leave_one_out, freqs=freqs, fix_branches=fix_branches, seed=seed
+        )
+    if output.out:
+        from jaxphylo.plot.figure import png
+
+        files: Files = {
+            "result.json": json_line(result.to_dict()),
+            "predictions.tsv": tsv([prediction._asdict() for prediction in result.predictions]),
+            "sidechains.fasta": result.alignment.fasta(),
+            "tree.nwk": result.tree.newick() + "\n",
+            "sidechains.png": png(result.plot()),
+            **({"accuracy.tsv": tsv(result.accuracy_rows())} if leave_one_out else {}),
+        }
+        output.write(files, SIDE_CHAIN_FILES)
+    output.show(result)

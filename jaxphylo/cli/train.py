@@ -1,0 +1,33 @@
+"""`jaxphylo train`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from jaxphylo.cli.options import Alignments, FixBranches, ModelOptions, TreeFile
+from jaxphylo.cli.output import Output, while_busy
+
+
+def train(
+    alignments: Alignments,
+    *,
+    tree: TreeFile = None,
+    options: ModelOptions,
+    fix_branches: FixBranches = False,
+    name: Annotated[str, Option(help="The new model's name in reports.")] = "trained",
+    output: Output,
+) -> None:
+    """Estimate a model from many alignments, as model.toml in --out. --out may also name a .toml file."""
+    place = output.out or Path()
+    folder, file = (place.parent, place.name) if place.suffix == ".toml" else (place, "model.toml")
+    output = replace(output, out=folder)
+    output.claim([file], [*alignments, tree, options.model])
+
+    from jaxphylo.analysis.train import train
+
+    with while_busy("Training"):
+        result = train(alignments, tree, name=name, fix_branches=fix_branches, **vars(options))
+    output.write({file: result.text()})
+    output.show(result, f"\n  Use it as --model {folder / file}")

@@ -1,0 +1,130 @@
+"""Score the places to which a subtree could move, without passing over the rest of the tree.
+
+An *edge* has a direction, and `far[edge]` is the vector of all that lies beyond its head, in the eigenbasis
+of Q. The scores only propose moves, which the exact likelihood then judges, so that basis is accurate enough.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxphylo.kernels.loops import choose
+from jaxphylo.kernels.pruning import TINY
+
+FARTHEST = 12
+# A walk goes on past a place, and a place's three branches are refitted, unless it loses this much lnL.
+WALK_WITHIN, REFIT_WITHIN = 25.0, 8.0
+# Each branch in turn takes the best of 16 lengths, spaced by these ratios in successive sweeps.
+RATIOS = np.array([1.5, 1.15, 1.04])
+SHORTEST, LONGEST = 1e-7, 50.0
+
+
+class Edges(NamedTuple):
+    """`onward` has the two edges that leave each one's head, or -1.
+
+    `log_scales` restore `far`'s true size.
+    """
+
+    far: Float[ArrayLike, "edges classes patterns states"]
+    log_scales: Float[ArrayLike, " edges"]
+    lengths: Float[ArrayLike, " edges"]
+    onward: Int[ArrayLike, "edges 2"]
+
+
+class Basis(NamedTuple):
+    """A vector v is v @ `into` in the basis, decays there at `values`, and comes back by `out_of`."""
+
+    values: Float[ArrayLike, "classes 1 states"]
+    into: Float[ArrayLike, "states states"]
+    out_of: Float[ArrayLike, "states states"]
+
+
+class Place(NamedTuple):
+    """`lengths` run from the new node to the subtree, to the edge's tail, and to its head."""
+
+    value: Array
+    edge: Array
+    lengths: Array
+
+
+def best_place(
+    move: Int[Array, "3"],
+    edges: Edges,
+    basis: Basis,
+    counts: Float[Array, " patterns"],
+    present: Float[Array, ""],
+) -> Place:
+    """`move` is a node's edges: to the subtree, to the side left behind, and to the side that is searched.
+
+    Values are gains over `present`, the tree's lnL. Classes are equally likely.
+    """
+    far, log_scales, lengths, onward = map(jnp.asarray, edges)
+    values, into, out_of = map(jnp.asarray, basis)
+    subtree, behind, ahead = move
+
+    def sent(vector: Array, length: Array) -> Array:
+        return (vector * jnp.exp(values * length)) @ out_of
+
+    def refitted(own: Array, others: Array, length: Array, ratio: Array) -> tuple[Array, Array]:
+        grid = jnp.maximum(length, 0.3 / counts.sum()) * ratio ** jnp.arange(-7.0, 7)
+        grid = jnp.clip(jnp.concatenate([length[None], jnp.zeros(1), grid]), SHORTEST, LONGEST)
+        by_pattern = ((own * (others @ into)) @ jnp.exp(values.mT * grid)).mean(0)
+        totals = counts @ jnp.log(jnp.maximum(by_pattern, TINY))
+        return totals.max(), grid[totals.argmax()]
+
+    def placed(near: Array, edge: Array, offset: Array) -> Place:
+        ends = (far[subtree], near, far[edge])
+
+        def refit(place: Place, branch: int, ratio: Array) -> Place:
+            others = [sent(ends[other], place.lengths[other]) for other in range(3) if other != branch]
+            value, length = refitted(ends[branch], others[0] * others[1], place.lengths[branch], ratio)
+            return Place(value + offset, edge, place.lengths.at[branch].set(length))
+
+        def sweep(done: Array, place: Place) -> Place:
+            for branch in (1, 2, 0):
+                place = refit(place, branch, jnp.asarray(RATIOS)[done])
+            return place
+
+        share = jnp.minimum(lengths[edge] / 2, lengths[ahead] + 1 / counts.sum())
+        start = Place(offset, edge, jnp.stack([lengths[subtree], share, lengths[edge] - share]) + SHORTEST)
+        rough = refit(start, 0, jnp.asarray(RATIOS[0]))
+
+        def worthwhile(state: tuple[Array, Place]) -> Array:
+            return (state[0] < len(RATIOS)) & (state[1].value > -REFIT_WITHIN / (1 + state[0]))
+
+        return lax.while_loop(worthwhile, lambda state: (state[0] + 1, sweep(*state)), (jnp.array(0), rough))[
+            1
+        ]
+
+    def entries(edge: Array, depth: Array | int) -> Array:
+        return jnp.stack([onward[edge], onward[edge][::-1], jnp.full(2, depth)], axis=1)
+
+    def visit(state: tuple) -> tuple:
+        size, stack, arriving, offsets, best = state
+        edge, sibling, depth = stack[size - 1]
+        near = (sent(arriving[0][depth], arriving[1][depth]) * sent(far[sibling], lengths[sibling])) @ into
+        offset = offsets[depth] + log_scales[sibling]
+        place = placed(near, edge, offset + log_scales[edge])
+        goes_on = (onward[edge, 0] >= 0) & (depth + 1 < FARTHEST) & (place.value > -WALK_WITHIN)
+        return (
+            size - 1 + 2 * goes_on,
+            lax.dynamic_update_slice_in_dim(stack, entries(edge, depth + 1), size - 1, 0),
+            (arriving[0].at[depth + 1].set(near), arriving[1].at[depth + 1].set(lengths[edge])),
+            offsets.at[depth + 1].set(offset),
+            choose(place.value > best.value, place, best),
+        )
+
+    start = (
+        2 * (onward[ahead, 0] >= 0).astype(int),
+        jnp.zeros((FARTHEST + 3, 3), int).at[:2].set(entries(ahead, 0)),
+        (
+            jnp.zeros((FARTHEST + 1, *far.shape[1:])).at[0].set(far[behind]),
+            jnp.full(FARTHEST + 1, lengths[behind] + lengths[ahead]),
+        ),
+        jnp.full(FARTHEST + 1, log_scales[subtree] + log_scales[behind] - present),
+        Place(jnp.array(-jnp.inf), jnp.array(0), jnp.zeros(3)),
+    )
+    return lax.while_loop(lambda state: state[0] > 0, visit, start)[-1]

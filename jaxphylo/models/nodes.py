@@ -1,0 +1,104 @@
+"""What a fitted model says of each node, for a block of patterns. Node n has branch n + 1."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxphylo.kernels.evolve import evolve_sites
+from jaxphylo.kernels.joint import likeliest_states
+from jaxphylo.kernels.loops import longest, repeat
+from jaxphylo.kernels.pruning import TINY, both_ways
+from jaxphylo.kernels.regrafting import Basis, Edges, Place, best_place
+from jaxphylo.kernels.schedule import Schedule
+from jaxphylo.models.process import Process, class_transitions
+
+
+class Block(NamedTuple):
+    """`rows` has the rows of the wanted `nodes` in the schedule."""
+
+    point: Float[ArrayLike, " coordinates"]
+    process: Process
+    schedule: Schedule
+    nodes: Int[ArrayLike, " wanted"]
+    rows: Int[ArrayLike, "wanted patterns"]
+
+
+def marginals(given_own: bool) -> Callable[[Block], Float[Array, "wanted patterns states"]]:
+    """Each node's posterior. Without `given_own`, the data at and below the node are left out."""
+
+    def program(block: Block) -> Array:
+        transitions, weights = class_transitions(jnp.asarray(block.point), block.process)
+        ways = both_ways(transitions, block.process.terms.frequencies, block.schedule, block.rows)
+        shares = jax.nn.softmax(ways.log_likelihoods + jnp.log(weights)[:, None], axis=0)
+        elsewhere = ways.above @ transitions[:, block.nodes + 1]
+        mixed = (shares[:, None, :, None] * elsewhere * (ways.below if given_own else 1)).sum(0)
+        return mixed / jnp.maximum(mixed.sum(-1, keepdims=True), TINY)
+
+    return program
+
+
+def joint() -> Callable[[Any], Int[Array, "nodes patterns"]]:
+    """The states, and the class, that are likeliest together."""
+
+    def program(arguments: tuple[Array, Process, Array, Array, Array]) -> Array:
+        point, process, sets, codes, parents = arguments
+        transitions, weights = class_transitions(point, process)
+        states, logs = jax.lax.map(
+            lambda each: likeliest_states(each[1:], process.terms.frequencies, sets, codes, parents),
+            transitions,
+        )
+        return jnp.take_along_axis(states, (logs + jnp.log(weights)[:, None]).argmax(0)[None, None], 0)[0]
+
+    return program
+
+
+def evolving() -> Callable[[Any], tuple[Array, Array]]:
+    def program(arguments: tuple[Array, Array, Process, Array, Array]) -> tuple[Array, Array]:
+        seed, point, process, at_root, parents = arguments
+        transitions, weights = class_transitions(point, process)
+        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        return evolve_sites(key, transitions[:, 1:], at_root, weights, parents)
+
+    return program
+
+
+def edge_vectors() -> Callable[[Any], tuple[Array, Array]]:
+    """For each node, the edge down to it and the edge up from it: `far`, and its log scale by pattern."""
+
+    def program(arguments: tuple[Block, Array]) -> tuple[Array, Array]:
+        block, into = arguments
+        frequencies = jnp.asarray(block.process.terms.frequencies)
+        transitions, _ = class_transitions(jnp.asarray(block.point), block.process)
+        below, above, log_scales, totals = both_ways(transitions, frequencies, block.schedule, block.rows)
+        far = jnp.stack([below, above / jnp.where(frequencies > 0, frequencies, jnp.inf)], axis=2)
+        sizes = jnp.maximum(far.max(-1), TINY)
+        logs = jnp.stack([log_scales, totals[:, None] - log_scales], axis=2) + jnp.log(sizes)
+        far = (far * (jnp.exp(logs - logs.max(0)) / sizes)[..., None]) @ into
+        return jax.lax.collapse(jnp.moveaxis(far, 0, 2), 0, 2), jax.lax.collapse(logs.max(0), 0, 2)
+
+    return program
+
+
+def regrafts(width: int) -> Callable[[Any], Place]:
+    """The best place for each of the first `count` moves, `width` at a time."""
+
+    def program(arguments: tuple[Array, Array, Edges, Basis, Array, Array]) -> Place:
+        moves, count, *rest = arguments
+
+        def one(move: Array) -> Place:
+            return best_place(move, *rest)  # type: ignore[arg-type]
+
+        def step(index: Array, places: Place) -> Place:
+            group = moves.reshape(-1, width, 3)[index]
+            found = jax.vmap(one)(group) if width > 1 else one(group[0])
+            return jax.tree.map(lambda every, new: every.at[index].set(new), places, found)
+
+        shape = (len(moves) // width, width)
+        empty = Place(jnp.zeros(shape), jnp.zeros(shape, int), jnp.zeros((*shape, 3)))
+        places = repeat(longest(-(-count // width)), step, empty)
+        return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), places)
+
+    return program

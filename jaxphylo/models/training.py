@@ -1,0 +1,107 @@
+"""Rate matrices with every entry free, and rotamer matrices in factorised form, as functions of a flat
+vector.
+
+Each coordinate is a departure from a starting value, under a standard normal prior × its `spread`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxphylo.core.states import AMINO_ACIDS, rotamer_space
+from jaxphylo.models.process import Patterns, Process, log_likelihood
+from jaxphylo.models.substitution import Model
+
+# Residues whose side chains behave alike near the backbone.
+GROUPS = ("RKQEM", "FYWH", "L", "DN", "VI", "T", "S", "C", "P", "A", "G")
+# Valine's γ atom is named differently, and proline's ring has only ±60°.
+_DIRECTIONS = {"V1": 1, "V2": 2, "V3": 0, "P2": 2}
+
+
+class Matrices(NamedTuple):
+    exchangeabilities: Float[Array, "states states"]
+    frequencies: Float[Array, " states"]
+    noise: Float[Array, " states"]
+
+
+class Form(NamedTuple):
+    """`information` guesses each coordinate's share of lnL's curvature, for each change on the trees."""
+
+    build: Callable[[Any], Matrices]
+    spreads: Float[np.ndarray, " coordinates"]
+    information: Float[np.ndarray, " coordinates"]
+
+
+def free_form(start: Float[np.ndarray, "states states"], frequencies: Float[np.ndarray, " states"]) -> Form:
+    """Pairs that `start` forbids stay forbidden."""
+    pairs = np.nonzero(np.tril(start, -1))
+    flux = (start * np.outer(frequencies, frequencies))[pairs]
+
+    def build(vector: Array) -> Matrices:
+        logits, logs = jnp.split(vector, [len(frequencies)])
+        lower = jnp.zeros(start.shape).at[pairs].set(start[pairs] * jnp.exp(logs))
+        return Matrices(lower + lower.T, jax.nn.softmax(np.log(frequencies) + logits), jnp.zeros(len(start)))
+
+    information = np.concatenate([frequencies, flux / flux.sum()])
+    return Form(build, np.full(len(information), 2.0), information)
+
+
+def factorised_form(base: Model, shares: Float[np.ndarray, " states"]) -> Form:
+    """Amino acids change as in `base`, to rotamer j with weight share(j) × exp(affinity(i, j)), scaled to
+    keep
+    their own rates. Each amino acid has a rate at which its rotamer is drawn afresh, and a noise."""
+    space = rotamer_space()
+    owners = np.array([AMINO_ACIDS.index(each) for each in space.amino_acids])
+    members, same = np.eye(20)[owners], space.same_amino_acid
+    directions = np.array([_DIRECTIONS.get(state, int(state[1:] or 0) - 1) for state in space.states])
+    aligned = (directions[:, None] == directions) & (directions >= 0)
+    groups = [next(g for g, letters in enumerate(GROUPS) if each in letters) for each in space.amino_acids]
+    kinds = np.unique(np.multiply(groups, 4) + directions, return_inverse=True)[1]
+    count, amino_frequencies = kinds.max() + 1, np.asarray(base.frequencies)
+    amino_rates = base.exchangeabilities.sum(0)
+    amino_rates = amino_rates / (amino_frequencies @ amino_rates @ amino_frequencies)
+    # Shares; the common turnover, noise and affinity; then their refinements.
+    sizes = [len(owners), 3, 20, 20, count * count]
+
+    def build(vector: Array) -> Matrices:
+        logits, (turnover, noise, affinity), turnovers, noises, refined = jnp.split(
+            vector, np.cumsum(sizes)[:-1]
+        )
+        weights = shares * jnp.exp(logits)
+        within = weights / (same @ weights)
+        refined = refined.reshape(count, count)
+        pulls = jnp.exp((1.4 + affinity) * aligned + (refined + refined.T)[np.ix_(kinds, kinds)])
+        means = members.T @ (within[:, None] * pulls * within) @ members
+        between = pulls * (amino_rates / means)[np.ix_(owners, owners)]
+        own = (jnp.exp(turnover + turnovers - 1) / amino_frequencies)[owners]
+        rates = jnp.where(same > 0, own[:, None], between) * (1 - np.eye(len(same)))
+        return Matrices(
+            rates, amino_frequencies[owners] * within, jax.nn.sigmoid(noise + noises - 1.7)[owners]
+        )
+
+    spreads = np.repeat([1.0, 2.0, 0.7, 0.7, 0.3], sizes)
+    return Form(build, spreads, np.repeat([0.02, 0.2, 0.01, 0.01, 0.001], sizes))
+
+
+def sensitivities() -> Callable[[Any], Any]:
+    """lnL, and its gradient in the point, the rates, the frequencies and the tips' vectors."""
+
+    def program(arguments: tuple[Array, Process, Patterns]) -> Any:
+        point, process, patterns = arguments
+
+        def value(point: Array, rates: Array, frequencies: Array, sets: Array) -> Array:
+            changed = process._replace(terms=process.terms._replace(rates=rates, frequencies=frequencies))
+            return log_likelihood(
+                point, changed, patterns._replace(schedule=patterns.schedule._replace(sets=sets))
+            )[0]
+
+        terms = process.terms
+        return jax.value_and_grad(value, (0, 1, 2, 3))(
+            point, terms.rates, terms.frequencies, patterns.schedule.sets
+        )
+
+    return program

@@ -100,10 +100,10 @@ def replicates(folder: Path) -> None:
     (folder / "true.nwk").write_text(tree.newick())
     for number, alignment in enumerate(simulate_alignments(tree, 200, Options("ROT55"), 1000)):
         (folder / f"{number}.rotamers").write_text(alignment.fasta())
-    command = [*JAXPHYLO, "ancestors", *folder.glob("*.rotamers"), "--tree", folder / "true.nwk", "--json"]
-    for extra in (["--fix-branches"], []):
-        run = timed(command + extra)
-        print(f"1,000 replicates {' '.join(extra)}: {run.seconds:.0f} s, {run.peak_mb:.0f} MB", flush=True)
+    command = [*JAXPHYLO, "ancestors", "--tree", folder / "true.nwk", "--json"]
+    for count, extra in ((1000, ["--fix-branches"]), (100, [])):
+        run = timed([*command, *extra, *sorted(folder.glob("*.rotamers"))[:count]])
+        print(f"{count} replicates {' '.join(extra)}: {run.seconds:.0f} s, {run.peak_mb:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,14 @@ from jaxphylo.analysis.problem import Problem, padded_terms
 from jaxphylo.core.tree import Tree
 from jaxphylo.inference.tasks import Job, Plan, Vector
 from jaxphylo.kernels.joint import INNER
-from jaxphylo.kernels.schedule import TILE, bucket, build_separate_schedule, compress_patterns, pad_to
+from jaxphylo.kernels.schedule import (
+    TILE,
+    bucket,
+    build_separate_schedule,
+    compress_patterns,
+    fine_bucket,
+    pad_to,
+)
 from jaxphylo.models import nodes as programs
 from jaxphylo.models.gamma import gamma_series
 from jaxphylo.models.parameters import ALPHA, SCALE
@@ -83,7 +90,7 @@ class Fitted:
 
     def blocks(self, nodes: Int[np.ndarray, " wanted"]) -> Iterator[programs.Block]:
         """The nodes are padded with repeats of them."""
-        nodes, width = np.resize(nodes, bucket(len(nodes), 8)), tile_width()
+        nodes, width = np.resize(nodes, fine_bucket(len(nodes), 8)), tile_width()
         sets = self._padded_sets
         for codes in self._parts():
             schedule, rows = build_separate_schedule(self.tree.children, codes, sets, width)

@@ -20,7 +20,7 @@ from jaxphylo.core.wording import counted
 from jaxphylo.inference.tasks import Job, Plan, Summit
 from jaxphylo.kernels import runtime
 from jaxphylo.kernels.regrafting import Basis, Edges
-from jaxphylo.kernels.schedule import pad_to
+from jaxphylo.kernels.schedule import bucket, pad_to
 from jaxphylo.models import nodes as programs
 from jaxphylo.models.gamma import gamma_rates
 from jaxphylo.models.process import rate_matrix, spectrum_of
@@ -29,7 +29,9 @@ LEAST_GAIN = 0.02
 ROUGH = 0.02
 MOST_ROUNDS = 200
 # After a move, subtrees this many branches from it are tried again.
-NEARBY = 2
+NEARBY = 1
+# A search may cross a valley in lnL as deep as a few typical inner branches' support.
+REACH_PER_CHANGE, REACHES = 4.0, (12.0, 80.0)
 
 
 class Move(NamedTuple):
@@ -123,14 +125,16 @@ def _promising_moves(problem: Problem, top: Summit, active: set[int] | None) -> 
     far, log_scales, counts = yield from _edge_vectors(fitted, dataset, basis)
     lengths = pad_to(np.repeat(fitted.tree.lengths[:-1], 2), [len(far)])
     edges = Edges(far, log_scales, lengths, pad_to(onward, (len(far), 2)))
+    changes = np.median(fitted.tree.lengths[fitted.tree.inner[1:]] * dataset.spanning_sites.max())
+    reach = np.clip(REACH_PER_CHANGE * changes, *REACHES)
     jobs = 1 if runtime.on_accelerator() else min(runtime.core_count(), len(trials))
     shares = [np.array(trials[job::jobs]) for job in range(jobs)]
-    shape = (max(2 * len(far), tile_width()), 3)
+    shape = (bucket(2 * len(far), tile_width()), 3)
     answers = yield [
         Job(
             programs.regrafts,
             (tile_width(),),
-            (pad_to(s, shape), len(s), edges, basis, counts, top.value),
+            (pad_to(s, shape), len(s), edges, basis, counts, top.value, reach),
             far.nbytes // jobs,
         )
         for s in shares

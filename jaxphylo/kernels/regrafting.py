@@ -15,8 +15,6 @@ from jaxphylo.kernels.loops import choose
 from jaxphylo.kernels.pruning import TINY
 
 FARTHEST = 12
-# A walk goes on past a place, and a place's three branches are refitted, unless it loses this much lnL.
-WALK_WITHIN, REFIT_WITHIN = 25.0, 8.0
 # Each branch in turn takes the best of 16 lengths, spaced by these ratios in successive sweeps.
 RATIOS = np.array([1.5, 1.15, 1.04])
 SHORTEST, LONGEST = 1e-7, 50.0
@@ -50,16 +48,29 @@ class Place(NamedTuple):
     lengths: Array
 
 
+class _Walk(NamedTuple):
+    """A depth-first search. The `stack` has edges with their siblings and depths; the rest is by depth."""
+
+    size: Array
+    stack: Array
+    arriving: Array
+    spans: Array
+    offsets: Array
+    best: tuple[Place, Array, Array]
+
+
 def best_place(
     move: Int[Array, "3"],
     edges: Edges,
     basis: Basis,
     counts: Float[Array, " patterns"],
     present: Float[Array, ""],
+    reach: Float[Array, ""],
 ) -> Place:
     """`move` is a node's edges: to the subtree, to the side left behind, and to the side that is searched.
 
-    Values are gains over `present`, the tree's lnL. Classes are equally likely.
+    Values are gains over `present`, the tree's lnL. The search goes on past a place unless that loses
+    `reach`, and the best place has its three branches refitted. Classes are equally likely.
     """
     far, log_scales, lengths, onward = map(jnp.asarray, edges)
     values, into, out_of = map(jnp.asarray, basis)
@@ -68,63 +79,59 @@ def best_place(
     def sent(vector: Array, length: Array) -> Array:
         return (vector * jnp.exp(values * length)) @ out_of
 
-    def refitted(own: Array, others: Array, length: Array, ratio: Array) -> tuple[Array, Array]:
+    def refitted(own: Array, others: Array, length: Array, ratio: ArrayLike) -> tuple[Array, Array]:
         grid = jnp.maximum(length, 0.3 / counts.sum()) * ratio ** jnp.arange(-7.0, 7)
         grid = jnp.clip(jnp.concatenate([length[None], jnp.zeros(1), grid]), SHORTEST, LONGEST)
         by_pattern = ((own * (others @ into)) @ jnp.exp(values.mT * grid)).mean(0)
         totals = counts @ jnp.log(jnp.maximum(by_pattern, TINY))
         return totals.max(), grid[totals.argmax()]
 
-    def placed(near: Array, edge: Array, offset: Array) -> Place:
-        ends = (far[subtree], near, far[edge])
-
-        def refit(place: Place, branch: int, ratio: Array) -> Place:
-            others = [sent(ends[other], place.lengths[other]) for other in range(3) if other != branch]
-            value, length = refitted(ends[branch], others[0] * others[1], place.lengths[branch], ratio)
-            return Place(value + offset, edge, place.lengths.at[branch].set(length))
-
-        def sweep(done: Array, place: Place) -> Place:
-            for branch in (1, 2, 0):
-                place = refit(place, branch, jnp.asarray(RATIOS)[done])
-            return place
-
-        share = jnp.minimum(lengths[edge] / 2, lengths[ahead] + 1 / counts.sum())
-        start = Place(offset, edge, jnp.stack([lengths[subtree], share, lengths[edge] - share]) + SHORTEST)
-        rough = refit(start, 0, jnp.asarray(RATIOS[0]))
-
-        def worthwhile(state: tuple[Array, Place]) -> Array:
-            return (state[0] < len(RATIOS)) & (state[1].value > -REFIT_WITHIN / (1 + state[0]))
-
-        return lax.while_loop(worthwhile, lambda state: (state[0] + 1, sweep(*state)), (jnp.array(0), rough))[
-            1
-        ]
+    def refit(place: Place, near: Array, offset: Array, branch: int, ratio: ArrayLike) -> Place:
+        ends = (far[subtree], near, far[place.edge])
+        others = [sent(ends[other], place.lengths[other]) for other in range(3) if other != branch]
+        value, length = refitted(ends[branch], others[0] * others[1], place.lengths[branch], ratio)
+        return Place(
+            value + offset + log_scales[place.edge], place.edge, place.lengths.at[branch].set(length)
+        )
 
     def entries(edge: Array, depth: Array | int) -> Array:
         return jnp.stack([onward[edge], onward[edge][::-1], jnp.full(2, depth)], axis=1)
 
-    def visit(state: tuple) -> tuple:
-        size, stack, arriving, offsets, best = state
-        edge, sibling, depth = stack[size - 1]
-        near = (sent(arriving[0][depth], arriving[1][depth]) * sent(far[sibling], lengths[sibling])) @ into
-        offset = offsets[depth] + log_scales[sibling]
-        place = placed(near, edge, offset + log_scales[edge])
-        goes_on = (onward[edge, 0] >= 0) & (depth + 1 < FARTHEST) & (place.value > -WALK_WITHIN)
-        return (
-            size - 1 + 2 * goes_on,
-            lax.dynamic_update_slice_in_dim(stack, entries(edge, depth + 1), size - 1, 0),
-            (arriving[0].at[depth + 1].set(near), arriving[1].at[depth + 1].set(lengths[edge])),
-            offsets.at[depth + 1].set(offset),
-            choose(place.value > best.value, place, best),
+    def visit(walk: _Walk) -> _Walk:
+        edge, sibling, depth = walk.stack[walk.size - 1]
+        near = (sent(walk.arriving[depth], walk.spans[depth]) * sent(far[sibling], lengths[sibling])) @ into
+        offset = walk.offsets[depth] + log_scales[sibling]
+        share = jnp.minimum(lengths[edge] / 2, lengths[ahead] + 1 / counts.sum())
+        guess = Place(offset, edge, jnp.stack([lengths[subtree], share, lengths[edge] - share]) + SHORTEST)
+        place = refit(guess, near, offset, 0, RATIOS[0])
+        goes_on = (onward[edge, 0] >= 0) & (depth + 1 < FARTHEST) & (place.value > -reach)
+        return _Walk(
+            walk.size - 1 + 2 * goes_on,
+            lax.dynamic_update_slice_in_dim(walk.stack, entries(edge, depth + 1), walk.size - 1, 0),
+            walk.arriving.at[depth + 1].set(near),
+            walk.spans.at[depth + 1].set(lengths[edge]),
+            walk.offsets.at[depth + 1].set(offset),
+            choose(place.value > walk.best[0].value, (place, near, offset), walk.best),
         )
 
-    start = (
+    start = _Walk(
         2 * (onward[ahead, 0] >= 0).astype(int),
         jnp.zeros((FARTHEST + 3, 3), int).at[:2].set(entries(ahead, 0)),
-        (
-            jnp.zeros((FARTHEST + 1, *far.shape[1:])).at[0].set(far[behind]),
-            jnp.full(FARTHEST + 1, lengths[behind] + lengths[ahead]),
-        ),
+        jnp.zeros((FARTHEST + 1, *far.shape[1:])).at[0].set(far[behind]),
+        jnp.full(FARTHEST + 1, lengths[behind] + lengths[ahead]),
         jnp.full(FARTHEST + 1, log_scales[subtree] + log_scales[behind] - present),
-        Place(jnp.array(-jnp.inf), jnp.array(0), jnp.zeros(3)),
+        (Place(jnp.array(-jnp.inf), jnp.array(0), jnp.zeros(3)), far[behind], jnp.zeros(())),
     )
-    return lax.while_loop(lambda state: state[0] > 0, visit, start)[-1]
+    best, near, offset = lax.while_loop(lambda walk: walk.size > 0, visit, start).best
+
+    def sweep(state: tuple[Array, Place]) -> tuple[Array, Place]:
+        done, place = state
+        for branch in (1, 2, 0):
+            place = refit(place, near, offset, branch, jnp.asarray(RATIOS)[done])
+        return done + 1, place
+
+    def worthwhile(state: tuple[Array, Place]) -> Array:
+        done, place = state
+        return (done < len(RATIOS)) & (place.value > -jnp.stack([reach / 2, 2.0, 0.5])[done])
+
+    return lax.while_loop(worthwhile, sweep, (jnp.array(0), best))[1]

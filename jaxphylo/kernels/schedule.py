@@ -35,6 +35,12 @@ def bucket(size: int, smallest: int) -> int:
     return max(smallest, 1 << (size - 1).bit_length())
 
 
+def fine_bucket(size: int, smallest_step: int) -> int:
+    """Round up by at most a quarter, where padding costs time."""
+    step = max(smallest_step, bucket(size, 8) // 8)
+    return -(-size // step) * step
+
+
 def pad_to(array: Shaped[np.ndarray, "..."], shape: Sequence[int]) -> Shaped[np.ndarray, "..."]:
     padded = np.zeros(shape, array.dtype)
     padded[tuple(map(slice, array.shape))] = array

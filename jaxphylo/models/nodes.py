@@ -85,7 +85,7 @@ def edge_vectors() -> Callable[[Any], tuple[Array, Array]]:
 def regrafts(width: int) -> Callable[[Any], Place]:
     """The best place for each of the first `count` moves, `width` at a time."""
 
-    def program(arguments: tuple[Array, Array, Edges, Basis, Array, Array]) -> Place:
+    def program(arguments: tuple[Array, Array, Edges, Basis, Array, Array, Array]) -> Place:
         moves, count, *rest = arguments
 
         def one(move: Array) -> Place:

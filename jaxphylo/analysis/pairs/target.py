@@ -15,7 +15,7 @@ from jaxphylo.core.states import AMINO_ACIDS
 from jaxphylo.inference.density import Density
 from jaxphylo.io.model_files import read_empirical_model
 from jaxphylo.kernels.rotations import rotation_matrix
-from jaxphylo.kernels.schedule import pad_to
+from jaxphylo.kernels.schedule import fine_bucket, pad_to
 from jaxphylo.models.pair import VAGUE_PRIOR, Chain, Pair, Prior, Spectrum, log_posterior, log_rates, spectrum
 
 # Rough posterior widths for two globins, in the order of a point's coordinates.
@@ -125,8 +125,7 @@ class Target:
 
 def padded_lengths(*lengths: int) -> list[int]:
     """Sizes about a quarter apart. Lengths one size apart share the larger, so that few shapes compile."""
-    steps = [max(32, 1 << max(length - 1, 4).bit_length() - 3) for length in lengths]
-    sizes = [-(-length // step) * step for length, step in zip(lengths, steps, strict=True)]
+    sizes = [fine_bucket(length, 32) for length in lengths]
     return [max(sizes)] * len(sizes) if max(sizes) <= max(1.26 * min(sizes), 96) else sizes
 
 

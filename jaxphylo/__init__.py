@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from jaxphylo.analysis.pairs.align import align, log_posterior
     from jaxphylo.analysis.pairs.distances import DistancesResult, distances
     from jaxphylo.analysis.pairs.result import AlignResult
+    from jaxphylo.analysis.paths import paths
     from jaxphylo.analysis.result import Estimate, FitResult, FitResults
     from jaxphylo.analysis.rotamers.reading import rotamers
-    from jaxphylo.analysis.rotamers.sidechains import SideChainResult, sidechains
+    from jaxphylo.analysis.rotamers.result import SideChainResult
+    from jaxphylo.analysis.rotamers.sidechains import sidechains
+    from jaxphylo.analysis.simulation.simulate import Simulation, simulate
     from jaxphylo.analysis.train import train
     from jaxphylo.analysis.tree_search import tree
     from jaxphylo.core.alignment import Alignment
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from jaxphylo.io.alignments import read_alignment
     from jaxphylo.io.structures import read_structure
     from jaxphylo.io.trees import read_tree
+    from jaxphylo.sweeps.run import SweepResult, sweep
 
 _HOMES = {
     "AlignResult": "analysis.pairs.result",
@@ -39,7 +43,9 @@ _HOMES = {
     "FitResult": "analysis.result",
     "FitResults": "analysis.result",
     "Protein": "core.protein",
-    "SideChainResult": "analysis.rotamers.sidechains",
+    "SideChainResult": "analysis.rotamers.result",
+    "Simulation": "analysis.simulation.simulate",
+    "SweepResult": "sweeps.run",
     "Tree": "core.tree",
     "align": "analysis.pairs.align",
     "ancestors": "analysis.ancestors",
@@ -51,20 +57,23 @@ _HOMES = {
     "fit_many": "analysis.fit",
     "likelihood": "analysis.likelihood",
     "log_posterior": "analysis.pairs.align",
+    "paths": "analysis.paths",
     "read_alignment": "io.alignments",
     "read_structure": "io.structures",
     "read_tree": "io.trees",
     "rotamers": "analysis.rotamers.reading",
     "sidechains": "analysis.rotamers.sidechains",
+    "simulate": "analysis.simulation.simulate",
+    "sweep": "sweeps.run",
     "train": "analysis.train",
     "tree": "analysis.tree_search",
 }
 __all__ = [
     "AlignResult", "Alignment", "AncestorsResult", "DistancesResult", "Estimate", "FitResult", "FitResults",
-    "InputError", "Protein", "SideChainResult", "Tree", "__version__", "align", "ancestors",
-    "ancestors_many", "distances", "example", "example_structures", "fit", "fit_many", "likelihood",
-    "log_posterior", "read_alignment", "read_structure", "read_tree", "rotamers", "sidechains", "train",
-    "tree",
+    "InputError", "Protein", "SideChainResult", "Simulation", "SweepResult", "Tree", "__version__", "align",
+    "ancestors", "ancestors_many", "distances", "example", "example_structures", "fit", "fit_many",
+    "likelihood", "log_posterior", "paths", "read_alignment", "read_structure", "read_tree", "rotamers",
+    "sidechains", "simulate", "sweep", "train", "tree",
 ]  # fmt: skip
 
 

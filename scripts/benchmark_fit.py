@@ -20,7 +20,8 @@ import jaxphylo as jp
 from jaxphylo.analysis.dataset import prepare
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.problem import pose
-from jaxphylo.analysis.simulate import random_tree, simulate_alignments
+from jaxphylo.analysis.simulation.sequences import simulate_alignments
+from jaxphylo.analysis.simulation.trees import random_tree
 from jaxphylo.inference.batch import run
 from jaxphylo.kernels.runtime import device_name
 

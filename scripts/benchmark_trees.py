@@ -17,7 +17,8 @@ from train_rotamers import EXAMPLES, family
 
 import jaxphylo as jp
 from jaxphylo.analysis.options import Options
-from jaxphylo.analysis.simulate import random_tree, simulate_alignments
+from jaxphylo.analysis.simulation.sequences import simulate_alignments
+from jaxphylo.analysis.simulation.trees import random_tree
 
 JAXPHYLO = [sys.executable, "-m", "jaxphylo"]
 MODELS = {

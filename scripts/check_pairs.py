@@ -13,8 +13,8 @@ import jaxphylo as jp
 from jaxphylo.analysis.pairs.options import RATES, PairOptions
 from jaxphylo.analysis.pairs.posterior import infer_pair, looks_related
 from jaxphylo.analysis.pairs.search import search
-from jaxphylo.analysis.pairs.simulate import descendant, equilibrium_protein
 from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.analysis.simulation.structures import descendant, equilibrium_protein
 from jaxphylo.inference.batch import in_order, stream
 
 # Shapes and rates. λ/μ is near 0.98, so that chains have about fifty residues.

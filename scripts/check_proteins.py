@@ -12,7 +12,8 @@ from real_genes import PRIMATE_TREE, PRIMATES, SINGLE_GENES, YEAST_TREE, YEASTS
 
 import jaxphylo as jp
 from jaxphylo.analysis.options import Options
-from jaxphylo.analysis.simulate import random_tree, simulate_alignments
+from jaxphylo.analysis.simulation.sequences import simulate_alignments
+from jaxphylo.analysis.simulation.trees import random_tree
 
 GENES = [*SINGLE_GENES, *YEASTS, *PRIMATES]
 

@@ -13,6 +13,7 @@ from jaxphylo.analysis.fitted import Fitted
 from jaxphylo.analysis.genes import Gene, as_batch, stream_genes
 from jaxphylo.analysis.options import ModelChoice, Options
 from jaxphylo.analysis.parsimony import count_changes
+from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.observations import ABSENT
 from jaxphylo.core.states import StateSpace, custom_space
@@ -92,15 +93,17 @@ def stream_ancestors(
 ) -> Iterator[AncestorsResult]:
     def analyse(gene: Gene) -> Plan[AncestorsResult]:
         suited = options.suited_to(gene.alignment)
-        if (
-            check_proteins
-            and suited.substitution.has_omega
-            and (suited.translates or "nucleotides" not in gene.alignment.kinds)
-        ):
-            suited = replace(suited, se="hessian")
-        return reconstruct(gene, suited, joint, sum_to)
+        return reconstruct(
+            gene, with_model_check(suited, gene.alignment) if check_proteins else suited, joint, sum_to
+        )
 
     return stream_genes(analyse, alignments, tree, options, donors, AncestorsResult if keep_going else None)
+
+
+def with_model_check(options: Options, alignment: Alignment) -> Options:
+    """Ancestors need no intervals, but codons from proteins are only as good as ω."""
+    from_proteins = options.translates or "nucleotides" not in alignment.kinds
+    return replace(options, se="hessian") if options.substitution.has_omega and from_proteins else options
 
 
 def reconstruct(

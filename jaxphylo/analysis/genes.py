@@ -37,6 +37,21 @@ class Gene(NamedTuple):
         return fit_gene(self.alignment, tree, options, self.donors_on(tree), self.devices)
 
 
+def _cpu_devices() -> int:
+    return 1 if runtime.on_accelerator() else jax.local_device_count()
+
+
+def donors_for(donors: Any, options: Options) -> Callable[[Tree], Donors | None]:
+    """They are read now, and fitted once for each tree."""
+    genes = None if donors is None else read_donors(donors, options)
+
+    @cache
+    def fitted(tree: Tree) -> Donors:
+        return run(fit_donors(genes or [], tree, options, _cpu_devices()))
+
+    return (lambda tree: None) if genes is None else fitted
+
+
 def as_batch(alignments: Iterable[Any], single: str) -> list[Any]:
     if isinstance(alignments, str | os.PathLike | Alignment | Mapping):
         raise InputError(f"{single}_many takes a list of alignments. For one alignment, use {single}.")
@@ -61,12 +76,7 @@ def stream_genes(
         raise InputError(
             f"There are {len(trees)} trees for {len(alignments)} alignments. Give one, or one for each."
         )
-    donor_genes = None if donors is None else read_donors(donors, options)
-    devices = 1 if runtime.on_accelerator() else jax.local_device_count()
-
-    @cache
-    def donors_on(tree: Tree) -> Donors | None:
-        return None if donor_genes is None else run(fit_donors(donor_genes, tree, options, devices))
+    devices, donors_on = _cpu_devices(), donors_for(donors, options)
 
     def one(given: Any, tree: Any) -> Plan[Result]:
         try:
@@ -95,5 +105,5 @@ def stream_genes(
         # A fault in what all genes share is one error, not one for each.
         if options.fix_branches:
             require_lengths(as_tree(trees[0]))
-        donors_on(trees[0])
+        donors_on(as_tree(trees[0]))
     yield from in_order(stream(map(one, alignments, trees)))

@@ -76,8 +76,8 @@ def supported_tree(
     def joined(matrix: np.ndarray) -> Tree:
         return _join_known(matrix[cells], _completed(matrix)[cells], tips)
 
-    tree, found = joined(distances).centred(), [set(_splits(joined(replicate))) for replicate in replicates]
-    support = [f"{100 * np.mean([split in each for each in found]):.0f}" for split in _splits(tree)]
+    tree, found = joined(distances).centred(), [set(joined(replicate).splits()) for replicate in replicates]
+    support = [f"{100 * np.mean([split in each for each in found]):.0f}" for split in tree.splits()]
     return replace(
         tree, names=(*(name or share for name, share in zip(tree.names[:-1], support, strict=False)), "")
     )
@@ -96,11 +96,6 @@ def _largest_known_group(distances: Float[np.ndarray, "tips tips"]) -> list[int]
             return group
         groups.append(group)
     return max(groups, key=lambda group: (len(group), -distances[np.ix_(group, group)].sum()))
-
-
-def _splits(tree: Tree) -> list[bytes]:
-    sides = tree.clades()[:, np.argsort(tree.tip_names)]
-    return [side.tobytes() for side in sides ^ sides[:, :1]]
 
 
 def _join_known(

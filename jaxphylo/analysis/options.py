@@ -124,7 +124,7 @@ def _find_model(model: str | os.PathLike[str] | Model, code: int) -> Model:
     published, _, folder = str(model).partition(":")
     if published.upper() in PUBLISHED_MODELS:
         return read_published_model(published.upper(), folder)
-    if not os.path.exists(str(model)):  # noqa: PTH110 - Path.exists raises on a name that is too long
+    if not os.path.exists(str(model)):
         known = ", ".join((*CODON_MODELS, *BUNDLED_MODELS, *PUBLISHED_MODELS))
         raise InputError(f"--model {model}: no such model or file. Choose {known}, or a .toml or .dat file.")
     return read_model(Path(model), code)

@@ -8,8 +8,9 @@ from jaxtyping import Float
 
 from jaxphylo.analysis.dataset import Dataset
 from jaxphylo.analysis.options import Options
+from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.observations import encode
+from jaxphylo.core.observations import Observations, encode
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import naming
 from jaxphylo.inference.tasks import Ascent, Climb, Plan, Summit, Surface, Vector
@@ -110,7 +111,11 @@ class Problem:
 
 def pose(dataset: Dataset, options: Options, borrowed: Borrowed | None = None) -> Problem:
     model = options.substitution
-    scheme, frequencies = ("donors'", borrowed.frequencies) if borrowed else _frequencies(dataset, options)
+    scheme, frequencies = (
+        ("donors'", borrowed.frequencies)
+        if borrowed
+        else choose_frequencies(dataset.alignment, dataset.observations, options)
+    )
     parameters = (*model.parameters, ALPHA, SCALE)
     free = {parameter for parameter in options.parameters if parameter.name not in options.fixed}
     free |= {SCALE} if borrowed and borrowed.free_scale else set()
@@ -158,31 +163,29 @@ def read_through(model: Model, frequencies: Float[np.ndarray, " states"], patter
     return patterns._replace(schedule=patterns.schedule._replace(sets=sets))
 
 
-def _frequencies(dataset: Dataset, options: Options) -> tuple[str, Float[np.ndarray, " base_states"]]:
+def choose_frequencies(
+    alignment: Alignment, data: Observations, options: Options
+) -> tuple[str, Float[np.ndarray, " base_states"]]:
     model, scheme = options.substitution, options.freqs
-    data = dataset.observations
     if scheme is None and model.pseudocounts:
         return "the family's", family_frequencies(model, data)
     if scheme in (None, "model") and model.frequencies is not None:
         return "the model's", model.frequencies
     if model.space != model.base_space:
-        data = encode(dataset.alignment, model.base_space, mask_stops=options.mask_stops)
+        data = encode(alignment, model.base_space, mask_stops=options.mask_stops)
     if model.base_space.kind != "codon":
         scheme = scheme or "observed"
     elif scheme is None:
         scheme = "f3x4" if data.codes[data.resolved].any() else "equal"
     elif scheme == "observed":
         scheme = "f61" if data.resolved.any() else "amino"
-    with naming(dataset.alignment.source):
+    with naming(alignment.source):
         return scheme, count_frequencies(scheme, model.base_space, data)
 
 
-def require_lengths(tree: Tree) -> None:
+def require_lengths(tree: Tree, user: str = "--fix-branches") -> None:
     if not ((tree.lengths[:-1] >= 0) & (tree.lengths[:-1] <= 1e6)).all():
-        raise InputError(
-            f"{tree.source}: --fix-branches needs a length from 0 to 1e6 on every branch. "
-            "Give them, or drop the option."
-        )
+        raise InputError(f"{tree.source}: {user} needs a length from 0 to 1e6 on every branch. Give them.")
 
 
 def _starting_roots(

@@ -6,7 +6,8 @@ from typer import Option
 
 from jaxphylo.cli.batch import Batch
 from jaxphylo.cli.options import Alignments, Donors, FitOptions, FixBranches, TreeFile
-from jaxphylo.cli.output import Files, Output
+from jaxphylo.cli.output import Output
+from jaxphylo.io.files import Files
 
 if TYPE_CHECKING:
     from jaxphylo.analysis.ancestors_result import AncestorsResult

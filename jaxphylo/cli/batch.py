@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from jaxphylo.cli.output import Files, Output, json_line, with_progress
+from jaxphylo.cli.output import Output, json_line, with_progress
+from jaxphylo.io.files import Files
 
 if TYPE_CHECKING:
     from jaxphylo.analysis.result import FitResult

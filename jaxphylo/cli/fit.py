@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from jaxphylo.cli.batch import Batch
 from jaxphylo.cli.options import Alignments, Donors, FitOptions, FixBranches, TreeFile
-from jaxphylo.cli.output import Files, Output
+from jaxphylo.cli.output import Output
+from jaxphylo.io.files import Files
 
 if TYPE_CHECKING:
     from jaxphylo.analysis.result import FitResult

@@ -12,12 +12,14 @@ from jaxphylo.cli.fit import fit, tree
 from jaxphylo.cli.options import with_groups
 from jaxphylo.cli.pairs import align, distances
 from jaxphylo.cli.rotamers import rotamers, sidechains
+from jaxphylo.cli.simulate import simulate
+from jaxphylo.cli.sweep import sweep
 from jaxphylo.cli.train import train
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (fit, tree, ancestors, rotamers, sidechains, train, align, distances, demo):
+for command in (fit, tree, ancestors, rotamers, sidechains, train, align, distances, simulate, sweep, demo):
     app.command()(with_groups(command))
 
 

@@ -12,9 +12,9 @@ from typing import Annotated, Any, TypeVar
 from typer import Option
 
 from jaxphylo.core.errors import InputError
+from jaxphylo.io.files import Files, as_bytes, write_files
 
 Item = TypeVar("Item")
-Files = dict[str, str | bytes]
 
 
 def with_progress(items: Iterable[Item], total: int, description: str) -> Iterable[Item]:
@@ -71,21 +71,8 @@ class Output:
                 raise InputError(f"{path} already exists. Choose another --out, or add --force to overwrite.")
 
     def write(self, files: Files, claimed: Iterable[str] = ()) -> None:
-        """Each file appears whole or not at all.
-
-        An earlier run's `claimed` files do not stay beside these.
-        """
-        if (folder := self.out) is None:
-            return
-        unfinished = folder / f".unfinished-{os.getpid()}"
-        try:
-            for name, content in files.items():
-                unfinished.write_bytes(_as_bytes(content))
-                unfinished.replace(folder / name)
-            for name in set(claimed) - set(files):
-                (folder / name).unlink(missing_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from None
+        if self.out:
+            write_files(self.out, files, claimed)
 
     def rewrite(self, files: Files, claimed: Collection[str]) -> None:
         """`write`, for a run that is repeated: a file may be there already if it would not change."""
@@ -93,17 +80,13 @@ class Output:
         same = {
             name
             for name, path in paths.items()
-            if path.is_file() and path.read_bytes() == _as_bytes(files[name])
+            if path.is_file() and path.read_bytes() == as_bytes(files[name])
         }
         self.claim([name for name in claimed if name not in same])
         self.write(files, claimed)
 
     def show(self, result: Any, after: str = "") -> None:
         print(json_line(result.to_dict()) if self.as_json else f"{result}{after}\n", end="")
-
-
-def _as_bytes(content: str | bytes) -> bytes:
-    return content.encode(errors="replace") if isinstance(content, str) else content
 
 
 def json_line(record: dict[str, Any]) -> str:

@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from jaxphylo.analysis.pairs.options import PairOptions
 from jaxphylo.cli.options import Fix, Seed, parse_fixed, parse_settings
-from jaxphylo.cli.output import Files, Output, json_line, while_busy, with_progress
+from jaxphylo.cli.output import Output, json_line, while_busy, with_progress
+from jaxphylo.io.files import Files
 
 if TYPE_CHECKING:
     from jaxphylo.analysis.pairs.distances import DistancesResult

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jaxphylo.cli.options import FixBranches, ReadAs, Seed, TreeFile
-from jaxphylo.cli.output import Files, Output, json_line, while_busy
+from jaxphylo.cli.output import Output, json_line, while_busy
+from jaxphylo.io.files import Files
 
 SIDE_CHAIN_FILES = (
     "result.json",
@@ -62,6 +63,9 @@ def sidechains(
     leave_one_out: Annotated[
         bool, Option("--leave-one-out", help="Score the model and five baselines.")
     ] = False,
+    mask_nearest: Annotated[
+        bool, Option("--mask-nearest", help="Leave out the nearest structure too.")
+    ] = False,
     freqs: Annotated[str | None, Option(help="model, observed or equal.")] = None,
     fix_branches: FixBranches = False,
     read_as: ReadAs = None,
@@ -80,7 +84,14 @@ def sidechains(
 
     with while_busy("Predicting"):
         result = sidechains(
-            rows, given, model, leave_one_out=leave_one_out, freqs=freqs, fix_branches=fix_branches, seed=seed
+            rows,
+            given,
+            model,
+            leave_one_out=leave_one_out,
+            mask_nearest=mask_nearest,
+            freqs=freqs,
+            fix_branches=fix_branches,
+            seed=seed,
         )
     if output.out:
         from jaxphylo.plot.figure import png
@@ -91,7 +102,7 @@ def sidechains(
             "sidechains.fasta": result.alignment.fasta(),
             "tree.nwk": result.tree.newick() + "\n",
             "sidechains.png": png(result.plot()),
-            **({"accuracy.tsv": tsv(result.accuracy_rows())} if leave_one_out else {}),
+            **({"accuracy.tsv": tsv(result.accuracy_rows())} if result.scores else {}),
         }
         output.write(files, SIDE_CHAIN_FILES)
     output.show(result)

@@ -96,6 +96,11 @@ class Tree:
             below[parent] |= below[node]
         return below
 
+    def splits(self) -> list[bytes]:
+        """How each node's branch divides the tips, in a form that trees with the same tips can compare."""
+        sides = self.clades()[:, np.argsort(self.tip_names)]
+        return [side.tobytes() for side in sides ^ sides[:, :1]]
+
     def _lineage(self, node: int) -> list[int]:
         """The node and its ancestors, without the root."""
         lineage = []

@@ -10,17 +10,15 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxphylo.inference.climbing import climbing_job
 from jaxphylo.inference.compiled import compiled, signature
 from jaxphylo.inference.tasks import Climb, Job, Plan, Result
 from jaxphylo.kernels import runtime
 
-# Jobs that run at once hold at most this much between them, unless one alone needs more.
-BATCH_BYTES = 8 << 30
-WIDEST_BATCH = 256
-# Enough that a core has a job waiting while the host prepares the next.
-PLANS_PER_CORE = 2
+# The sizes of an accelerator's stacks. Each is compiled, so there are few.
+STACKS = (1, 4, 16, 64, 256)
 
 _room = threading.Condition()
 _held: list[int] = []
@@ -31,10 +29,15 @@ def run(plan: Plan[Result]) -> Result:
     return result
 
 
+def plans_at_once() -> int:
+    """Twice what keeps the devices busy, so that the host prepares one half while the other computes."""
+    return 2 * (STACKS[-1] * jax.local_device_count() if runtime.on_accelerator() else runtime.core_count())
+
+
 def stream(plans: Iterable[Plan[Result]]) -> Iterator[tuple[int, Result]]:
     """Each plan's number and result, as it ends. The next plan then starts, so none waits for the slowest."""
-    width = WIDEST_BATCH if runtime.on_accelerator() else PLANS_PER_CORE * runtime.core_count()
-    waiting, threads = enumerate(plans), ThreadPoolExecutor(runtime.core_count())
+    waiting, width = enumerate(plans), plans_at_once()
+    threads = ThreadPoolExecutor(1 if runtime.on_accelerator() else runtime.core_count())
     running: dict[int, tuple[Plan[Result], list[Future] | None]] = {}
     try:
         while running := running | {i: (plan, None) for i, plan in islice(waiting, width - len(running))}:
@@ -42,21 +45,29 @@ def stream(plans: Iterable[Plan[Result]]) -> Iterator[tuple[int, Result]]:
                 index: [f for f in futures or [] if not f.done()] for index, (_, futures) in running.items()
             }
             if all(busy.values()):
-                wait([future for futures in busy.values() for future in futures], return_when=FIRST_COMPLETED)
+                wait([futures[-1] for futures in busy.values()], return_when=FIRST_COMPLETED)
             asked: dict[int, list[Job]] = {}
-            for index in (index for index, futures in busy.items() if not futures):
-                plan, futures = running[index]
+            # A core should have its next job at once, and an accelerator a full stack.
+            turn = width // 2 if runtime.on_accelerator() else 1
+            for index in islice((index for index, futures in busy.items() if not futures), turn):
                 try:
-                    jobs = plan.send(futures and [future.result() for future in futures])  # type: ignore[arg-type]
+                    asked[index] = list(map(_as_job, _resume(*running[index])))
                 except StopIteration as end:
                     del running[index]
                     yield index, end.value
-                else:
-                    asked[index] = list(map(_as_job, jobs))
             started = iter(_start([job for jobs in asked.values() for job in jobs], threads))
             running |= {i: (running[i][0], list(islice(started, len(jobs)))) for i, jobs in asked.items()}
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+def _resume(plan: Plan[Any], futures: list[Future] | None) -> Sequence[Climb | Job]:
+    """A job's error is raised inside its own plan, which may make a record of it."""
+    if futures is None:
+        return next(plan)
+    if error := next(filter(None, (future.exception() for future in futures)), None):
+        return plan.throw(error)
+    return plan.send([future.result() for future in futures])
 
 
 def in_order(numbered: Iterable[tuple[int, Result]]) -> Iterator[Result]:
@@ -76,7 +87,7 @@ def _as_job(asked: Climb | Job) -> Job:
 def _start(jobs: Sequence[Job], threads: ThreadPoolExecutor) -> list[Future]:
     """An accelerator wants its jobs stacked, and a CPU one in each core's cache."""
     if runtime.on_accelerator():
-        return list(map(_finished, _run_stacked(jobs)))
+        return _start_stacked(jobs, threads)
     futures = []
     for job in jobs:
         program = compiled(job.build, job.settings, job.arguments, job.devices)
@@ -89,7 +100,7 @@ def _start(jobs: Sequence[Job], threads: ThreadPoolExecutor) -> list[Future]:
 
 def _within_memory(program: Callable, job: Job) -> Any:
     with _room:
-        _room.wait_for(lambda: not _held or sum(_held) + job.working_bytes <= BATCH_BYTES)
+        _room.wait_for(lambda: not _held or sum(_held) + job.working_bytes <= runtime.batch_bytes())
         _held.append(job.working_bytes)
     try:
         return program(job.arguments)
@@ -105,21 +116,38 @@ def _finished(answer: Any) -> Future:
     return future
 
 
-def _run_stacked(jobs: Sequence[Job]) -> list[Any]:
+def _start_stacked(jobs: Sequence[Job], threads: ThreadPoolExecutor) -> list[Future]:
     alike: dict[Hashable, list[int]] = defaultdict(list)
     for index, job in enumerate(jobs):
         alike[job.build, job.settings, signature(job.arguments)].append(index)
-    answers: dict[int, Any] = {}
+    futures: list[Future] = [Future() for _ in jobs]
     for indices in alike.values():
-        build, settings, _, working_bytes, _ = jobs[indices[0]]
-        size = min(WIDEST_BATCH, 1 << max(1, BATCH_BYTES // working_bytes).bit_length() - 1)
+        fitting = runtime.batch_bytes() // max(jobs[indices[0]].working_bytes, 1)
+        size = max(each for each in STACKS if each <= max(fitting, 1)) * jax.local_device_count()
         for batch in (indices[first : first + size] for first in range(0, len(indices), size)):
-            padded = batch + batch[-1:] * ((1 << (len(batch) - 1).bit_length()) - len(batch))
-            arguments = jax.tree.map(lambda *leaves: np.stack(leaves), *(jobs[i].arguments for i in padded))
-            found = compiled(stacked, (build, *settings), arguments)(arguments)
-            answers |= {index: jax.tree.map(itemgetter(row), found) for row, index in enumerate(batch)}
-    return [answers[index] for index in range(len(jobs))]
+            threads.submit(_run_stacked, [jobs[i] for i in batch], [futures[i] for i in batch])
+    return futures
 
 
-def stacked(build: Callable[..., Callable], *settings: Any) -> Callable:
-    return jax.vmap(build(*settings))
+def _run_stacked(jobs: list[Job], futures: list[Future]) -> None:
+    try:
+        devices = jax.local_device_count() if len(jobs) > 1 else 1
+        size = devices * min(each for each in STACKS if each * devices >= len(jobs))
+        padded = jobs + jobs[-1:] * (size - len(jobs))
+        arguments = jax.tree.map(lambda *leaves: np.stack(leaves), *(job.arguments for job in padded))
+        found = compiled(stacked, (devices, jobs[0].build, *jobs[0].settings), arguments, devices)(arguments)
+    except Exception as error:
+        for future in futures:
+            future.set_exception(error)
+    else:
+        for row, future in enumerate(futures):
+            future.set_result(jax.tree.map(itemgetter(row), found))
+
+
+def stacked(devices: int, build: Callable[..., Callable], *settings: Any) -> Callable:
+    """Each device takes its share of the stack, and waits for no other."""
+    program = jax.vmap(build(*settings))
+    if devices == 1:
+        return program
+    mesh, split = Mesh(np.array(jax.local_devices()[:devices]), ("jobs",)), PartitionSpec("jobs")
+    return jax.shard_map(program, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)

@@ -79,7 +79,7 @@ def as_tree(tree: Any) -> Tree:
 
 def _is_newick_text(text: str) -> bool:
     looks_like_it = text.lstrip().startswith(("(", "[")) or "\n" in text or text.rstrip().endswith(";")
-    return looks_like_it and not os.path.exists(text)  # noqa: PTH110 (Path.exists raises on long text)
+    return looks_like_it and not os.path.exists(text)
 
 
 def _nodes_of(root: Any) -> list[Node]:

@@ -40,9 +40,9 @@ def structure_name(file_name: str) -> str:
 
 def split_chain(spec: str | os.PathLike[str]) -> tuple[str, str | None]:
     """FILE:CHAIN, unless a file has that whole name."""
-    whole = os.path.expanduser(spec)  # noqa: PTH111 - Path.exists raises on a name that is too long
+    whole = os.path.expanduser(spec)
     found = re.fullmatch(r"(.{2,}):([^:/\\]*)", os.fspath(spec))
-    return (found[1], found[2]) if found and not os.path.exists(whole) else (os.fspath(spec), None)  # noqa: PTH110
+    return (found[1], found[2]) if found and not os.path.exists(whole) else (os.fspath(spec), None)
 
 
 def parse_structure(text: str, digest: str, source: str, chain: str | None) -> Protein:

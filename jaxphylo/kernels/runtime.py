@@ -32,6 +32,16 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
+@cache
+def batch_bytes() -> int:
+    """What the jobs that run at once may hold on one device: half its memory, or a quarter of the host's."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit // 2
+    return (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 4 if hasattr(os, "sysconf") else 2 << 30
+    )
+
+
 def device_name() -> str:
     return jax.devices()[0].device_kind
 

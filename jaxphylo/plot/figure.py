@@ -5,6 +5,21 @@ import io
 from matplotlib.figure import Figure
 
 COLOUR = "#1f5fa8"
+_SYMBOLS = {"omega": "ω", "kappa": "κ", "alpha": "α", "lambda": "λ", "mu": "μ", "theta": "θ", "sigma2": "σ²"}
+_SYMBOLS |= {
+    "sigma2_t": "σ²t",
+    "codon_rows_omega": "ω, codon rows",
+    "omega_se": "SE of ω",
+    "kappa_se": "SE of κ",
+}
+
+
+def symbol(name: str) -> str:
+    """A parameter or a config's key, as a label."""
+    last = name.rpartition(".")[2]
+    return ("true " if name.startswith("simulate.parameters") else "") + _SYMBOLS.get(
+        last, last.replace("_", " ")
+    )
 
 
 class NotebookFigure(Figure):

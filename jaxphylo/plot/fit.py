@@ -10,10 +10,9 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from jaxphylo.analysis.report import interval_text, value_text
 from jaxphylo.analysis.result import Estimate, FitResult
 from jaxphylo.core.errors import InputError
-from jaxphylo.plot.figure import COLOUR, NotebookFigure
+from jaxphylo.plot.figure import COLOUR, NotebookFigure, symbol
 from jaxphylo.plot.tree import draw_tree, short_label, tree_height
 
-SYMBOLS = {"omega": "ω", "kappa": "κ", "alpha": "α", "codon_rows_omega": "ω, codon rows"}
 MOST_NAMED_GENES = 60
 
 
@@ -33,7 +32,7 @@ def plot_fit(result: FitResult) -> Figure:
     left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     draw_tree(left.subplots(), tree, unit)
     axes = right.add_subplot(right.add_gridspec(2, height_ratios=(3, max(height - 3.2, 1e-3)))[0])
-    _draw_intervals(axes, list(estimates.values()), [SYMBOLS.get(name, name) for name in estimates])
+    _draw_intervals(axes, list(estimates.values()), [symbol(name) for name in estimates])
     for row, each in enumerate(estimates.values()):
         if not each.undetermined:
             text = f"{value_text(each)} ({interval_text(each)})".removesuffix(" ()")
@@ -58,7 +57,7 @@ def plot_fits(results: Sequence[FitResult], parameter: str | None = None) -> Fig
     )
     unknown = sum(each.undetermined for _, each in fits)
     axes.set_title(f"{len(fits)} genes" + (f", {unknown} undetermined" if unknown else ""))
-    axes.set_xlabel(f"{SYMBOLS.get(name, name)} and its 95% interval")
+    axes.set_xlabel(f"{symbol(name)} and its 95% interval")
     return figure
 
 

@@ -9,10 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxphylo.analysis.pairs.result import AlignResult
 from jaxphylo.core.errors import InputError
-from jaxphylo.plot.figure import COLOUR, NotebookFigure
+from jaxphylo.plot.figure import COLOUR, NotebookFigure, symbol
 from jaxphylo.plot.tree import short_label
 
-SYMBOLS = {"t": "t", "lambda": "λ", "mu": "μ", "sigma2": "σ²", "theta": "θ", "sigma2_t": "σ²t"}
 MOST_TRACED_CHAINS = 8
 # Draws that span more than this factor are shown on a log scale.
 WIDE = 100
@@ -58,7 +57,7 @@ def _posteriors(figure: FigureBase, result: AlignResult) -> None:
         if not summary.undetermined:
             text = f"{summary.mean:.3g}\n({summary.low:.3g} to {summary.high:.3g})"
             axes.axvspan(summary.low, summary.high, color="0.92", zorder=0)
-        axes.set_title(f"{SYMBOLS[name]}: {text}", fontsize=9)
+        axes.set_title(f"{symbol(name)}: {text}", fontsize=9)
         axes.set_yticks([])
         axes.spines[["left", "right", "top"]].set_visible(False)
 
@@ -67,7 +66,7 @@ def _traces(figure: FigureBase, result: AlignResult) -> None:
     panels = figure.subplots(len(result.draws), sharex=True, squeeze=False)[:, 0]
     for axes, (name, draws) in zip(panels, result.draws.items(), strict=True):
         axes.plot(draws[:MOST_TRACED_CHAINS].T, linewidth=0.5, alpha=0.8)
-        axes.set(ylabel=SYMBOLS[name], yscale="log" if _is_wide(draws) else "linear", xmargin=0)
+        axes.set(ylabel=symbol(name), yscale="log" if _is_wide(draws) else "linear", xmargin=0)
         axes.spines[["right", "top"]].set_visible(False)
     panels[-1].set_xlabel("draw of each chain")
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxphylo.analysis.ancestors_result import AncestorsResult
-from jaxphylo.analysis.rotamers.sidechains import METHODS, SideChainResult
+from jaxphylo.analysis.rotamers.result import METHODS, SideChainResult
 from jaxphylo.plot.figure import COLOUR, NotebookFigure
 from jaxphylo.plot.tree import MOST_NAMED_TIPS, draw_tree, short_label, tree_height
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import jaxphylo as jp
-from jaxphylo.analysis.pairs.simulate import descendant, equilibrium_protein
+from jaxphylo.analysis.simulation.structures import descendant, equilibrium_protein
 from jaxphylo.inference import sampler
 from jaxphylo.kernels import runtime
 from jaxphylo.plot.figure import png

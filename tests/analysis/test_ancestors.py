@@ -9,7 +9,8 @@ from scipy.linalg import expm
 
 import jaxphylo as jp
 from jaxphylo.analysis.options import Options
-from jaxphylo.analysis.simulate import random_tree, simulate_histories
+from jaxphylo.analysis.simulation.sequences import simulate_histories
+from jaxphylo.analysis.simulation.trees import random_tree
 from jaxphylo.kernels import runtime
 from jaxphylo.plot.figure import png
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxphylo.analysis.joining import neighbour_joining, supported_tree
-from jaxphylo.analysis.simulate import random_tree
+from jaxphylo.analysis.simulation.trees import random_tree
 
 
 def path_lengths(tree):

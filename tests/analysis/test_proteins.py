@@ -3,7 +3,8 @@ import pytest
 
 import jaxphylo as jp
 from jaxphylo.analysis.options import Options
-from jaxphylo.analysis.simulate import random_tree, simulate_alignments
+from jaxphylo.analysis.simulation.sequences import simulate_alignments
+from jaxphylo.analysis.simulation.trees import random_tree
 
 TREE = random_tree(8, 4, seed=1)
 

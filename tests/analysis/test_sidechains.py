@@ -7,7 +7,8 @@ from scipy.linalg import expm
 import jaxphylo as jp
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.rotamers.baselines import baseline_scores
-from jaxphylo.analysis.simulate import random_tree, simulate_alignments
+from jaxphylo.analysis.simulation.sequences import simulate_alignments
+from jaxphylo.analysis.simulation.trees import random_tree
 from jaxphylo.core.states import AMINO_ACIDS, rotamer_space
 from jaxphylo.io.model_files import read_empirical_model, read_model
 from jaxphylo.models.process import rate_matrix

@@ -6,7 +6,8 @@ from jaxphylo.analysis import tree_search
 from jaxphylo.analysis.dataset import prepare
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.problem import pose
-from jaxphylo.analysis.simulate import random_tree, simulate_alignments
+from jaxphylo.analysis.simulation.sequences import simulate_alignments
+from jaxphylo.analysis.simulation.trees import random_tree
 from jaxphylo.inference.batch import run
 
 TRUTH = random_tree(8, 3, seed=1)

@@ -9,8 +9,8 @@ from scipy.stats import chisquare
 
 from jaxphylo.analysis.pairs import alignments
 from jaxphylo.analysis.pairs.options import PairOptions
-from jaxphylo.analysis.pairs.simulate import descendant, equilibrium_protein
 from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.analysis.simulation.structures import descendant, equilibrium_protein
 from jaxphylo.core.protein import Protein
 from jaxphylo.inference.density import value_and_gradients
 from jaxphylo.kernels.rotations import displace, log_volume, rotation_matrix, step_between

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import twins
 
-from jaxphylo.analysis.simulate import random_tree
+from jaxphylo.analysis.simulation.trees import random_tree
 from jaxphylo.core.tree import Tree
 from jaxphylo.io.trees import parse_newick
 from jaxphylo.kernels.pruning import mixture_log_likelihoods

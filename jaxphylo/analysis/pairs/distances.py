@@ -18,6 +18,7 @@ from jaxphylo.analysis.pairs import report
 from jaxphylo.analysis.pairs.inputs import masked, usable_family
 from jaxphylo.analysis.pairs.options import PairOptions
 from jaxphylo.analysis.pairs.posterior import infer_pair
+from jaxphylo.analysis.pairs.result import flat_summaries
 from jaxphylo.analysis.pairs.target import Target, padded_lengths
 from jaxphylo.analysis.provenance import provenance
 from jaxphylo.analysis.result import Status
@@ -25,8 +26,8 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.protein import Protein
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted, first_few
-from jaxphylo.inference.batch import stream
-from jaxphylo.inference.tasks import Plan
+from jaxphylo.inference.batch import plans_at_once, stream
+from jaxphylo.inference.tasks import Plan, together
 from jaxphylo.io.journal import Journal
 from jaxphylo.io.tables import data_frame
 
@@ -142,9 +143,7 @@ class DistancesResult(Shown):
         for (i, j), record in self.pairs.items():
             row: dict[str, Any] = {"first": self.names[i], "second": self.names[j], "status": record.status}
             row |= {"related": record.related, "data": record.data}
-            for name, each in record.parameters.items():
-                row[name] = None if each["high"] is None else each["mean"]
-                row |= {f"{name}_{key}": each[key] for key in ("low", "high")}
+            row |= flat_summaries(record.parameters)
             rows.append(row | {"divergences": record.divergences, "message": record.message})
         return rows
 
@@ -220,6 +219,13 @@ class Family:
             if self._journal and record.status != "failed":
                 self._journal.append({"key": keys[index], **record._asdict()})
             yield record
+
+    def as_one_plan(self) -> Plan[None]:
+        """`work` for a family that is itself one of many jobs."""
+        keys, size = list(self.missing), plans_at_once()
+        for part in (keys[first : first + size] for first in range(0, len(keys), size)):
+            records = yield from together(_record(Target(*self.missing[key], self.options)) for key in part)
+            self._done |= zip(part, records, strict=True)
 
     def result(self, join_undetermined: bool) -> DistancesResult:
         about: dict[str, list[str]] = {}

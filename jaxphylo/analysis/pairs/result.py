@@ -59,6 +59,17 @@ class Summary:
         return asdict(self) | ({"high": None} if self.undetermined else {})
 
 
+def flat_summaries(parameters: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Columns of a table. An undetermined mean is left empty, so that no average takes it in."""
+    row: dict[str, Any] = {}
+    for name, each in parameters.items():
+        row[name], row[f"{name}_median"] = (
+            (None, None) if each["high"] is None else (each["mean"], each["median"])
+        )
+        row |= {f"{name}_{key}": each[key] for key in ("low", "high")}
+    return row
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class AlignResult(Shown):
     """One pair's posterior. Read `status` first; unless it is "converged", `message` says why.
@@ -184,6 +195,12 @@ class AlignResult(Shown):
             "notes": list(self.notes),
             "provenance": self.provenance,
         }
+
+    def to_row(self) -> dict[str, Any]:
+        """One flat row of a table."""
+        row = {key: getattr(self, key) for key in ("name", "status", "related")}
+        row |= flat_summaries({name: summary.to_dict() for name, summary in self.parameters.items()})
+        return row | {"divergences": self.divergences, "message": self.message}
 
     def parameter_rows(self) -> list[dict[str, Any]]:
         """An undetermined mean is left empty, so that no average takes it in."""

@@ -1,20 +1,21 @@
 """`sidechains`: the rotamers of residues that no structure shows."""
 
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxphylo.analysis.dataset import Dataset, prepare
 from jaxphylo.analysis.fitted import Fitted
 from jaxphylo.analysis.genes import Gene
 from jaxphylo.analysis.options import ROTAMER_MODEL, ModelChoice, Options
-from jaxphylo.analysis.page import Page, Shown
 from jaxphylo.analysis.problem import require_lengths
 from jaxphylo.analysis.provenance import provenance
-from jaxphylo.analysis.result import Status
-from jaxphylo.analysis.rotamers.baselines import BASELINES, UNKNOWN, baseline_scores
+from jaxphylo.analysis.rotamers.baselines import UNKNOWN, baseline_scores
+from jaxphylo.analysis.rotamers.result import Prediction, SideChainResult
 from jaxphylo.analysis.tree_search import search_tree
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
@@ -22,112 +23,17 @@ from jaxphylo.core.matching import match_tree
 from jaxphylo.core.sites import split_sites
 from jaxphylo.core.states import rotamer_space
 from jaxphylo.core.tree import Tree
-from jaxphylo.core.wording import counted
 from jaxphylo.inference.batch import run
 from jaxphylo.inference.tasks import Plan, together
 from jaxphylo.io.convert import as_alignment, as_tree
-from jaxphylo.io.tables import data_frame
 from jaxphylo.models.frequencies import family_frequencies, state_counts
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
 
 # A row is predicted with frequencies from the other folds, so that its own rotamers have no say.
 FOLDS = 5
 # Identical sequences still differ in their side chains.
 SHORTEST_BRANCH = 0.002
-METHODS = ("model", *BASELINES)
 
-
-class Prediction(NamedTuple):
-    """`site` counts from 1. `observed` is the state that was held out, if any."""
-
-    name: str
-    site: int
-    state: str
-    probability: float
-    observed: str | None
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SideChainResult(Shown):
-    """`alignment` has the predicted states in place of unknown ones.
-
-    With leave-one-out, `scores[row][method]` is the number of that row's `residues[row]` that a method gets
-    right.
-    """
-
-    name: str
-    status: Status
-    message: str
-    model: str
-    predictions: list[Prediction]
-    alignment: Alignment
-    tree: Tree
-    scores: dict[str, dict[str, float]] = field(default_factory=dict)
-    residues: dict[str, int] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    provenance: dict[str, Any] = field(default_factory=dict)
-
-    def accuracy_rows(self) -> list[dict[str, Any]]:
-        return [
-            {"name": name, "residues": count}
-            | {method: self.scores[name][method] / count for method in METHODS}
-            for name, count in self.residues.items()
-        ]
-
-    @property
-    def accuracy(self) -> dict[str, float]:
-        """The median over rows."""
-        rows = self.accuracy_rows()
-        return {method: float(np.median([row[method] for row in rows])) for method in METHODS if rows}
-
-    @property
-    def pooled(self) -> dict[str, float]:
-        """Over all residues."""
-        total = sum(self.residues.values())
-        return {
-            method: sum(row[method] for row in self.scores.values()) / total for method in METHODS if total
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values, as `--json` prints them."""
-        return {
-            **{key: getattr(self, key) for key in ("name", "status", "message", "model")},
-            **({"accuracy": self.accuracy, "pooled": self.pooled} if self.scores else {}),
-            "predictions": [prediction._asdict() for prediction in self.predictions],
-            "tree": self.tree.newick(),
-            "notes": list(self.notes),
-            "provenance": self.provenance,
-        }
-
-    def to_frame(self) -> "DataFrame":
-        """One row for each prediction."""
-        return data_frame([prediction._asdict() for prediction in self.predictions])
-
-    def plot(self) -> "Figure":
-        """The tree beside each prediction's probability, and with leave-one-out each method's accuracy."""
-        from jaxphylo.plot.states import plot_side_chains
-
-        return plot_side_chains(self)
-
-    def _page(self) -> Page:
-        new = [each for each in self.predictions if each.observed is None]
-        summary = "Every rotamer is already known."
-        if new:
-            rows, mean = len({each.name for each in new}), np.mean([each.probability for each in new])
-            summary = (
-                f"Predicted {counted(len(new), 'side chain')} in {counted(rows, 'row')}, with a mean "
-                f"probability "
-                f"of {mean:.2f}. They are in --out, --json and .to_frame()."
-            )
-        table = [
-            [method, f"{self.accuracy[method]:.3f}", f"{self.pooled[method]:.3f}"] for method in self.pooled
-        ]
-        table = [["leave-one-out", "median accuracy", "pooled"], *table] if table else []
-        title = f"{self.name}: side chains under {self.model}"
-        return Page(title, table, [summary, f"status: {self.status}", self.message], self.notes)
+Tips = Int[np.ndarray, " chosen"]
 
 
 def sidechains(
@@ -136,6 +42,7 @@ def sidechains(
     model: ModelChoice = ROTAMER_MODEL,
     *,
     leave_one_out: bool = False,
+    mask_nearest: bool = False,
     freqs: str | None = None,
     fix_branches: bool = False,
     read_as: str | None = None,
@@ -149,6 +56,8 @@ def sidechains(
             to the amino acids alone.
         model: ROT55, RAM55, or the path of a model of rotamers.
         leave_one_out: Also predict each known rotamer from the other rows, and score the baselines.
+        mask_nearest: Leave out the rotamers of each row's nearest structure too. This takes a pass for each
+            row.
         freqs: "model", "observed" or "equal". By default ROT55 adapts to the family and others keep their
             own.
         fix_branches: Take the tree's lengths as amino acid changes per site.
@@ -157,7 +66,7 @@ def sidechains(
     """
     options = Options(model, freqs, fix_branches=fix_branches, read_as=read_as, seed=seed)
     gene = Gene(as_alignment(alignment, read_as=read_as), None if tree is None else as_tree(tree))
-    return run(predict_side_chains(gene, options, leave_one_out))
+    return run(predict_side_chains(gene, options, leave_one_out or mask_nearest, mask_nearest))
 
 
 def amino_acid_tree(gene: Gene, fix_branches: bool = False) -> Plan[Tree]:
@@ -179,121 +88,140 @@ def amino_acid_tree(gene: Gene, fix_branches: bool = False) -> Plan[Tree]:
     return replace(tree, lengths=np.maximum(tree.lengths, SHORTEST_BRANCH), notes=tuple(notes))
 
 
-def predict_side_chains(gene: Gene, options: Options, leave_one_out: bool) -> Plan[SideChainResult]:
-    model, alignment, space = options.substitution, gene.alignment, rotamer_space()
-    if model.space != space or model.parameters or model.frequencies is None:
+def predict_side_chains(
+    gene: Gene, options: Options, leave_one_out: bool, mask_nearest: bool = False
+) -> Plan[SideChainResult]:
+    model, alignment = options.substitution, gene.alignment
+    if model.space != rotamer_space() or model.parameters or model.frequencies is None:
         raise InputError(
             f"--model {model.name}: side chains need a model of rotamers with no free parameters, such "
             f"as ROT55."
         )
     tree = yield from amino_acid_tree(gene, options.fix_branches)
-    dataset = prepare(alignment, tree, options)
-    codes, sets = dataset.observations.codes[dataset.rows_of_tips], dataset.observations.sets
-    # The states of each symbol's amino acid, if that is certain and has several.
-    rivals = (sets @ space.same_amino_acid > 0) & (sets @ space.same_amino_acid == sets.sum(1, keepdims=True))
-    rivals &= (rivals.sum(1) > 1)[:, None] & (sets.sum(1) <= 3)[:, None]
-    states = np.where(rivals.any(1) & (sets.sum(1) == 1), sets.argmax(1), UNKNOWN)[codes]
-    structures = np.flatnonzero((states != UNKNOWN).any(1))
-    if leave_one_out and not len(structures):
-        raise InputError(f"{alignment.source}: no row has rotamers, so there is nothing to leave out.")
-
-    def predicted(
-        tips: np.ndarray, held_out: bool
-    ) -> Plan[tuple[list[Prediction], Float[np.ndarray, " states"]]]:
-        frequencies = _frequencies(dataset, options, tips if held_out else tips[:0])
-        if not len(tips):
-            return [], frequencies
-        fitted = Fitted.plain(options, frequencies, tree).seeing(sets, codes)
-        elsewhere = yield from fitted.marginals(tree.tips[tips], given_own=False)
-        found = []
-        for tip, posterior in zip(tips, elsewhere, strict=True):
-            sites = np.flatnonzero(rivals.any(1)[codes[tip]] & ((states[tip] != UNKNOWN) == held_out))
-            chances = (
-                (posterior[sites] + 1e-300 * frequencies)
-                @ model.readings(frequencies)
-                * rivals[codes[tip, sites]]
-            )
-            best = (chances.max(1) / chances.sum(1)).round(4).tolist()
-            found += [
-                Prediction(
-                    tree.names[tree.tips[tip]],
-                    site + 1,
-                    space.states[state],
-                    chance,
-                    space.states[states[tip, site]] if held_out else None,
-                )
-                for site, state, chance in zip(sites.tolist(), chances.argmax(1), best, strict=True)
-            ]
-        return found, frequencies
-
-    by_row = structures[np.argsort(dataset.rows_of_tips[structures])]
-    folds = [by_row[fold::FOLDS] for fold in range(min(FOLDS, len(by_row)) * leave_one_out)]
-    unknown = np.flatnonzero((rivals.any(1)[codes] & (states == UNKNOWN)).any(1))
-    answers = yield from together([predicted(unknown, False), *(predicted(tips, True) for tips in folds)])
+    family = _Family(prepare(alignment, tree, options), options)
+    known, notes = family.structures, list(family.dataset.notes)
+    if not len(known):
+        if leave_one_out:
+            raise InputError(f"{alignment.source}: no row has rotamers, so there is nothing to leave out.")
+        notes.append("No row has rotamers, so these predictions rest on the amino acids alone.")
+    count = len(known) if mask_nearest else min(FOLDS, len(known)) * leave_one_out
+    folds = [known[fold::count] for fold in range(count)]
+    new, *held_out = yield from together(
+        [
+            family.predict(np.arange(len(tree.tips)), held_out=False),
+            *(
+                family.predict(tips, True, family.nearest(tips[0]) if mask_nearest else None)
+                for tips in folds
+            ),
+        ]
+    )
     row_of = {name: row for row, name in enumerate(alignment.names)}
     predictions = sorted(
-        (each for found, _ in answers for each in found), key=lambda p: (row_of[p.name], p.site)
+        [*new, *(each for fold in held_out for each in fold)], key=lambda p: (row_of[p.name], p.site)
     )
-    scores, residues = _scores(
-        predictions, states, tree, [(tips, f) for tips, (_, f) in zip(folds, answers[1:], strict=True)]
-    )
-    notes = [
-        *dataset.notes,
-        *["No row has rotamers, so these are only each amino acid's usual ones."] * (not len(structures)),
-    ]
-    digests = [(each.source, each.digest) for each in (alignment, gene.tree) if each]
-    record = provenance(options.record() | {"leave_one_out": leave_one_out}, digests)
-    filled = _filled(alignment, answers[0][0])
+    settings = options.record() | {"leave_one_out": leave_one_out, "mask_nearest": mask_nearest}
     return SideChainResult(
         alignment.name,
         "converged",
         "",
         model.name,
         predictions,
-        filled,
+        _filled(alignment, new),
         tree,
-        scores,
-        residues,
+        *family.scores(folds, predictions),
         tuple(notes),
-        record,
+        provenance(settings, [(each.source, each.digest) for each in (alignment, gene.tree) if each]),
     )
 
 
-def _frequencies(
-    dataset: Dataset, options: Options, without: Int[np.ndarray, " tips"]
-) -> Float[np.ndarray, " states"]:
-    model, rows = options.substitution, np.delete(dataset.rows_of_tips, without)
-    if options.freqs is None and model.pseudocounts:
-        return family_frequencies(model, dataset.observations, rows)
-    if options.freqs in (None, "model"):
-        return np.asarray(model.frequencies)
-    # One more of each, since the row being predicted may have a state that the others lack.
-    counts = 1 + state_counts(dataset.observations, rows) * (options.freqs == "observed")
-    return counts / counts.sum()
+@dataclass(frozen=True, eq=False)
+class _Family:
+    """Rows are in the order of the tree's tips."""
 
+    dataset: Dataset
+    options: Options
 
-def _scores(
-    predictions: list[Prediction],
-    states: Int[np.ndarray, "tips sites"],
-    tree: Tree,
-    folds: list[tuple[np.ndarray, np.ndarray]],
-) -> tuple[dict[str, dict[str, float]], dict[str, int]]:
-    scores: dict[str, dict[str, float]] = {}
-    residues = {}
-    if folds:
-        distances, names = tree.path_lengths(), tree.tip_names
-        counts = np.stack([np.bincount(column + 1, minlength=56)[1:] for column in states.T])
-        for tips, frequencies in folds:
+    @cached_property
+    def codes(self) -> Int[np.ndarray, "tips sites"]:
+        return self.dataset.observations.codes[self.dataset.rows_of_tips]
+
+    @cached_property
+    def rivals(self) -> Bool[np.ndarray, "symbols states"]:
+        """The states of each symbol's amino acid, if that is certain and has several."""
+        sets = self.dataset.observations.sets
+        rivals = sets @ rotamer_space().same_amino_acid == sets.sum(1, keepdims=True)
+        return rivals & (rivals.sum(1, keepdims=True) > 1)
+
+    @cached_property
+    def states(self) -> Int[np.ndarray, "tips sites"]:
+        sets = self.dataset.observations.sets
+        return np.where(self.rivals.any(1) & (sets.sum(1) == 1), sets.argmax(1), UNKNOWN)[self.codes]
+
+    @cached_property
+    def structures(self) -> Tips:
+        """The tips that have some rotamer, in the alignment's order."""
+        order = np.argsort(self.dataset.rows_of_tips)
+        return order[(self.states[order] != UNKNOWN).any(1)]
+
+    def distances(self, tip: int) -> Float[np.ndarray, " tips"]:
+        tree = self.dataset.tree
+        return tree.distances_from(tree.tips[tip])[tree.tips]
+
+    def nearest(self, tip: int) -> int | None:
+        return min(
+            (other for other in self.structures if other != tip), key=self.distances(tip).item, default=None
+        )
+
+    def frequencies(self, without: Tips) -> Float[np.ndarray, " states"]:
+        model, freqs, data = self.options.substitution, self.options.freqs, self.dataset.observations
+        rows = np.delete(self.dataset.rows_of_tips, without)
+        if freqs is None and model.pseudocounts:
+            return family_frequencies(model, data, rows)
+        if freqs in (None, "model"):
+            return np.asarray(model.frequencies)
+        # One more of each, since the row being predicted may have a state that the others lack.
+        counts = 1 + state_counts(data, rows) * (freqs == "observed")
+        return counts / counts.sum()
+
+    def predict(self, tips: Tips, held_out: bool, masked: int | None = None) -> Plan[list[Prediction]]:
+        """These tips' known rotamers if `held_out`, else their unknown ones."""
+        tree, names, sets = self.dataset.tree, rotamer_space().states, self.dataset.observations.sets
+        wanted = (self.rivals.sum(1) > 0)[self.codes] & ((self.states != UNKNOWN) == held_out)
+        if not len(tips := tips[wanted[tips].any(1)]):
+            return []
+        hidden = np.array([masked] * (masked is not None), int)
+        frequencies = self.frequencies(np.append(tips, hidden) if held_out else hidden)
+        codes = self.codes.copy()
+        codes[hidden] += len(sets)
+        with_amino_acids = np.vstack([sets, sets | self.rivals])
+        fitted = Fitted.plain(self.options, frequencies, tree).seeing(with_amino_acids, codes)
+        elsewhere = yield from fitted.marginals(tree.tips[tips], given_own=False)
+        readings, found = self.options.substitution.readings(frequencies), []
+        for tip, posterior in zip(tips, elsewhere, strict=True):
+            sites, name = np.flatnonzero(wanted[tip]), tree.names[tree.tips[tip]]
+            chances = (posterior[sites] + 1e-300 * frequencies) @ readings * self.rivals[codes[tip, sites]]
+            best = (chances.max(1) / chances.sum(1)).round(4).tolist()
+            for site, state, chance in zip(sites.tolist(), chances.argmax(1), best, strict=True):
+                observed = names[self.states[tip, site]] if held_out else None
+                found.append(Prediction(name, site + 1, names[state], chance, observed))
+        return found
+
+    def scores(
+        self, folds: list[Tips], predictions: list[Prediction]
+    ) -> tuple[dict[str, dict[str, float]], dict[str, int]]:
+        names, size = self.dataset.tree.tip_names, len(rotamer_space().states)
+        counts = np.stack([np.bincount(column + 1, minlength=size + 1)[1:] for column in self.states.T])
+        right = Counter(each.name for each in predictions if each.state == each.observed)
+        scores, residues = {}, {}
+        for tips in folds:
+            frequencies = self.frequencies(tips)
             for tip in tips:
-                chances = baseline_scores(states, counts, tip, distances[tip], frequencies)
-                scores[names[tip]] = {"model": 0.0} | {
-                    method: float(each.sum()) for method, each in chances.items()
+                chances = baseline_scores(self.states, counts, tip, self.distances(tip), frequencies)
+                scores[names[tip]] = {"model": float(right[names[tip]])} | {
+                    m: float(each.sum()) for m, each in chances.items()
                 }
                 residues[names[tip]] = len(chances["uniform"])
-    for each in predictions:
-        if each.observed:
-            scores[each.name]["model"] += each.state == each.observed
-    return scores, residues
+        return scores, residues
 
 
 def _filled(alignment: Alignment, predictions: list[Prediction]) -> Alignment:

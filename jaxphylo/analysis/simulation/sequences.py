@@ -23,20 +23,6 @@ class History(NamedTuple):
     classes: Int[np.ndarray, " sites"]
 
 
-def random_tree(tips: int, length: float, seed: int = 0) -> Tree:
-    """An unrooted tree by random joins, whose exponential branch lengths sum to `length`."""
-    random = np.random.default_rng(seed)
-    loose, parents = list(range(tips)), [-1] * tips
-    while len(loose) > 1:
-        for _ in range(2 if len(loose) > 3 else len(loose)):
-            parents[loose.pop(random.integers(len(loose)))] = len(parents)
-        loose.append(len(parents))
-        parents.append(-1)
-    lengths = random.exponential(size=len(parents) - 1)
-    names = [f"t{node + 1}" if node < tips else "" for node in range(len(parents))]
-    return Tree.from_parents(parents, names, [*lengths * length / lengths.sum(), np.nan])
-
-
 def evolve_alignment(
     tree: Tree,
     root: Float[np.ndarray, "sites states"] | int,

@@ -1,0 +1,1 @@
+"""Trees, alignments and structures whose truth is known."""

@@ -1,0 +1,50 @@
+"""`jaxphylo sweep`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from jaxphylo.cli.output import json_line, with_progress
+from jaxphylo.core.wording import naming
+
+
+def sweep(
+    config: Annotated[str, Argument(help="A TOML file; see configs/ for examples.")],
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="By default the config's name, here.")] = None,
+    reduced: Annotated[bool, Option("--reduced", help="Use the config's smaller setting.")] = False,
+    changes: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Overrule a key, in TOML; may be repeated."),
+    ] = None,
+    seed: Annotated[int | None, Option(help="Overrule the config's seed.")] = None,
+    shard: Annotated[
+        str | None, Option(metavar="K/N", help="Do every Nth job, as one of a job array.")
+    ] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print each row as JSON.")] = False,
+    force: Annotated[bool, Option("--force", help="Discard results of another config in --out.")] = False,
+) -> None:
+    """Run a grid of simulations, or a set of files, through any analysis.
+
+    A rerun does only what is missing.
+    """
+    from jaxphylo.sweeps.config import Config, parse_toml
+
+    with naming("--set"):
+        overruled = parse_toml("\n".join(changes or [])) | ({} if seed is None else {"seed": seed})
+    checked = Config.read(config, reduced, overruled)
+    out = out or Path(Path(config).stem + "-reduced" * reduced)
+
+    from jaxphylo.sweeps.run import Sweep
+
+    run = Sweep(checked, out, shard, force)
+    for _ in with_progress(run.work(scheduler), len(run.todo), "Jobs"):
+        pass
+    result = run.finish()
+    if as_json:
+        print("".join(map(json_line, result.rows)), end="")
+    else:
+        print(result, *[f"  The table and figures are in {out}."] * (not result.missing), sep="\n")
+    raise typer.Exit(int(any(row["status"] == "failed" for row in result.rows)))

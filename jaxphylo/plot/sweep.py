@@ -1,0 +1,110 @@
+"""Figures of a sweep's summaries."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxphylo.io.trees import parse_newick
+from jaxphylo.plot.figure import NotebookFigure, symbol
+from jaxphylo.plot.tree import draw_tree, short_label, tree_height
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+MOST_TREES, MOST_LABELS = 6, 40
+MEANINGS = {
+    "median": "{}: median and quartiles",
+    "information": "{}: median and quartiles",
+    "mean": "{}: mean ± 2 SE",
+    "coverage": "share of intervals that hold {}",
+    "undetermined": "share with {} undetermined",
+    "intervals": "{} and its 95% interval",
+    "points": "{}",
+}
+
+
+def plot_marks(marks: "DataFrame", kind: str, x: str, by: str, title: str, log: str) -> Figure:
+    """One panel for each y, and one colour for each value of `by`. `x` may hold {y}."""
+    if kind == "trees":
+        return _plot_trees(marks.dropna(subset="value").head(MOST_TREES), title)
+    panels = list(marks.groupby("y", sort=False))
+    columns = min(len(panels), 3) or 1
+    rows = math.ceil(len(panels) / columns)
+    figure = NotebookFigure(figsize=(max(6, 4.6 * columns), 3.9 * rows or 3), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    for place, (y, own) in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.set(xscale="log" if "x" in log else "linear", yscale="log" if "y" in log else "linear")
+        _draw_panel(axes, own, kind)
+        axes.set_xlabel(x.replace("{y}", symbol(y)) if "{y}" in x else symbol(x), parse_math=False)
+        axes.set_ylabel(MEANINGS[kind].format(symbol(y)), parse_math=False)
+        if x.startswith("{y}") or x.rpartition(".")[2] == y:
+            ends = [own.x.min(), own.x.max()]
+            axes.plot(ends, ends, color="0.6", linestyle="--", linewidth=0.8, zorder=0)
+        if by and (place == 1 or kind == "information"):
+            legend = axes.legend(title=None if by == "case" else symbol(by), frameon=False, fontsize=9)
+            for text in legend.get_texts():
+                text.set_parse_math(False)
+    return figure
+
+
+def _draw_panel(axes: Axes, marks: "DataFrame", kind: str) -> None:
+    numeric = marks.x.dtype.kind in "fiu"
+    categories = {each: place for place, each in enumerate(dict.fromkeys(marks.x))}
+    groups = list(marks.groupby("by", sort=False))
+    for number, (label, own) in enumerate(groups):
+        places = own.x if numeric else own.x.map(categories) + 0.6 * (number + 0.5) / len(groups) - 0.3
+        style: dict[str, Any] = {"color": f"C{number}"}
+        loss = own.loss.iloc[0] if "loss" in own and number else None
+        label = f" {short_label(str(label))}" + (
+            "" if loss is None else f": {loss:.1%} of the information lost"
+        )
+        line = "-" if numeric and kind not in ("points", "intervals") else ""
+        axes.plot(
+            places,
+            own.value,
+            marker="o",
+            linestyle=line,
+            markersize=3 if len(own) > 60 else 5,
+            label=label,
+            **style,
+        )
+        if kind != "points":
+            axes.vlines(places, own.low, own.high, alpha=0.5, **style)
+        if kind == "intervals":
+            unknown = places[own.value.isna()]
+            axes.vlines(
+                unknown, 0, 1, transform=axes.get_xaxis_transform(), linestyles=":", alpha=0.7, **style
+            )
+    if not numeric:
+        names = [short_label(str(each)) for each in categories] if len(categories) <= MOST_LABELS else []
+        axes.set_xticks(
+            np.arange(len(names)),
+            names,
+            rotation=40 * (len(names) > 3),
+            ha="right" if len(names) > 3 else "center",
+            parse_math=False,
+        )
+        axes.set_xlim(-0.6, len(categories) - 0.4)
+    if kind == "intervals" and marks.value.isna().any():
+        axes.set_title("dotted: undetermined", fontsize=9, loc="right")
+    if kind == "coverage":
+        axes.axhline(0.95, color="0.6", linestyle="--", linewidth=0.8)
+    axes.spines[["right", "top"]].set_visible(False)
+
+
+def _plot_trees(marks: "DataFrame", title: str) -> Figure:
+    trees = [parse_newick(text) for text in marks.value]
+    height = tree_height(max((len(tree.tips) for tree in trees), default=0))
+    columns = min(len(trees), 3) or 1
+    rows = math.ceil(len(trees) / columns) or 1
+    figure = NotebookFigure(figsize=(6 * columns, (height + 0.4) * rows), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    for place, (tree, label) in enumerate(zip(trees, marks.by, strict=True), start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        draw_tree(axes, tree, "substitutions per site", inner_names=True)
+        axes.set_title(str(label), parse_math=False, fontsize=10)
+    return figure

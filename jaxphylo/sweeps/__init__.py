@@ -1,0 +1,1 @@
+"""Many jobs from one config, with their results on disk."""

@@ -1,0 +1,211 @@
+"""Each analysis as a sweep runs it: its options, and its rows of the table."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from jaxphylo.analysis.ancestors import reconstruct, with_model_check
+from jaxphylo.analysis.genes import Gene, donors_for
+from jaxphylo.analysis.options import ROTAMER_MODEL, Options
+from jaxphylo.analysis.pairs.alignments import read_columns
+from jaxphylo.analysis.pairs.distances import Family
+from jaxphylo.analysis.pairs.inputs import usable, usable_family
+from jaxphylo.analysis.pairs.options import PairOptions
+from jaxphylo.analysis.pairs.posterior import infer_pair
+from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.analysis.paths import shortest_paths
+from jaxphylo.analysis.result import FitResult
+from jaxphylo.analysis.rotamers.sidechains import predict_side_chains
+from jaxphylo.analysis.simulation.scoring import ancestral_accuracy, wrong_splits
+from jaxphylo.analysis.simulation.simulate import Simulation
+from jaxphylo.analysis.tree_search import search_tree
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.tree import Tree
+from jaxphylo.inference.tasks import Plan
+from jaxphylo.io.convert import as_alignment, as_tree
+from jaxphylo.sweeps.config import Table, check_keys
+
+
+class Case(NamedTuple):
+    """One job's data: files by label, or a simulation."""
+
+    files: dict[str, Any]
+    simulation: Simulation | None
+    seed: int
+
+
+def _names(options: Any) -> tuple[str, ...]:
+    return tuple(each.name for each in fields(options) if each.init and each.name != "seed")
+
+
+class Analysis:
+    """`own` has the keys, with defaults, that are the analysis's and not its model's.
+
+    `headline` is plotted.
+    """
+
+    shared: ClassVar[Callable[..., Any]] = Options
+    own: ClassVar[Table] = {}
+    defaults: ClassVar[Table] = {}
+    headline: ClassVar[tuple[str, ...]] = ("omega", "kappa")
+    needs_data: ClassVar[bool] = True
+
+    def __init__(self, given: Table) -> None:
+        check_keys(given, (*_names(self.shared), *self.own), "[options]")
+        self.values = self.own | {key: value for key, value in given.items() if key in self.own}
+        self.options = type(self).shared(
+            **self.defaults | {k: v for k, v in given.items() if k not in self.own}
+        )
+        self.given = given
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        raise NotImplementedError
+
+
+class OnGenes(Analysis):
+    """`tree` is a file, or false to do without; simulations have their own."""
+
+    def __init__(self, given: Table) -> None:
+        super().__init__(given)
+        tree = self.values.get("tree", False)
+        self.tree: Tree | bool = tree if isinstance(tree, bool) else as_tree(tree)
+        self.donors_on = donors_for(self.values.get("donors"), self.options)
+
+    def gene(self, case: Case, for_proteins: str = "LG") -> tuple[Gene, Options]:
+        if case.simulation:
+            alignment, own = case.simulation.alignment, case.simulation.tree
+        else:
+            alignment, own = as_alignment(*case.files.values(), read_as=self.options.read_as), None
+        tree = self.tree if isinstance(self.tree, Tree) else own if self.tree else None
+        options = replace(self.options.suited_to(alignment, for_proteins), seed=case.seed)
+        return Gene(alignment, tree, self.donors_on), options
+
+
+def _fit_row(result: FitResult) -> Table:
+    return result.to_row() | {"tree": result.tree and result.tree.newick()}
+
+
+class Fit(OnGenes):
+    own: ClassVar[Table] = {"tree": True, "donors": None}
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        gene, options = self.gene(case, "M0")
+        return [_fit_row((yield from gene.fitted(options)).result)]
+
+
+class TreeSearch(OnGenes):
+    headline = ("wrong_splits", "tree_length")
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        result = (yield from search_tree(*self.gene(case))).result
+        return [_fit_row(result) | _tree_error(result.tree, case)]
+
+
+def _tree_error(tree: Tree | None, case: Case) -> Table:
+    return {"wrong_splits": wrong_splits(tree, case.simulation.tree)} if tree and case.simulation else {}
+
+
+class Ancestors(OnGenes):
+    own: ClassVar[Table] = {"tree": True, "donors": None, "joint": False, "sum_to": None}
+    defaults: ClassVar[Table] = {"se": "none"}
+    headline = ("accuracy", "mean_probability")
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        gene, options = self.gene(case)
+        options = options if "se" in self.given else with_model_check(options, gene.alignment)
+        result = yield from reconstruct(gene, options, self.values["joint"], self.values["sum_to"])
+        row = _fit_row(result.fit) | {"mean_probability": float(result.confidence.mean())}
+        if case.simulation:
+            return [row | ancestral_accuracy(result, case.simulation, options.code)]
+        return [row | {"top_ancestor": result.sequences[result.nodes[0]]}]
+
+
+class SideChains(OnGenes):
+    own: ClassVar[Table] = {"tree": True, "mask_nearest": False}
+    defaults: ClassVar[Table] = {"model": ROTAMER_MODEL}
+    headline = ("accuracy_model", "accuracy_majority")
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        result = yield from predict_side_chains(*self.gene(case), True, self.values["mask_nearest"])
+        scores = {
+            f"{kind}_{m}": v for kind in ("accuracy", "pooled") for m, v in getattr(result, kind).items()
+        }
+        return [{"name": result.name, "status": result.status, **scores}]
+
+
+class Align(Analysis):
+    """Each file against `reference`, or a simulation's two tips."""
+
+    shared = PairOptions
+    own: ClassVar[Table] = {"reference": None, "true_alignment": False}
+    headline = ("t", "sigma2_t")
+
+    @cached_property
+    def reference(self) -> Any:
+        if self.values["reference"] is None:
+            raise InputError("align on files needs [options] reference, the protein to compare each with.")
+        return usable(self.values["reference"], self.options)
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        options, held, truth = replace(self.options, seed=case.seed), None, {}
+        if not case.simulation:
+            first, second = self.reference, usable(next(iter(case.files.values())), options)
+        elif len(case.simulation.structures) == 2:
+            first, second = (usable(each, options) for each in case.simulation.structures.values())
+            truth = {"true_t": float(np.nansum(case.simulation.tree.lengths))}
+            held = (
+                read_columns(case.simulation.complete, first, second)
+                if self.values["true_alignment"]
+                else None
+            )
+        else:
+            raise InputError('align needs two simulated structures. Set model = "CS2012" and taxa = 2.')
+        return [(yield from infer_pair(Target(first, second, options, held))).to_row() | truth]
+
+
+class Distances(Analysis):
+    shared = PairOptions
+    own: ClassVar[Table] = {"join_undetermined": False}
+    headline = ("wrong_splits", "undetermined_pairs")
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        options = replace(self.options, seed=case.seed)
+        inputs: Any = case.simulation.structures if case.simulation else case.files
+        family = Family(usable_family(inputs, options), options)
+        yield from family.as_one_plan()
+        result = family.result(self.values["join_undetermined"])
+        unknown = int(np.isinf(result.high).sum()) // 2
+        row = {
+            "name": "family",
+            "status": result.status,
+            "undetermined_pairs": unknown,
+            "message": result.message,
+        }
+        return [row | {"tree": result.tree and result.tree.newick()} | _tree_error(result.tree, case)]
+
+
+class Paths(Analysis):
+    own: ClassVar[Table] = {"through": ""}
+    headline = ("share",)
+    needs_data = False
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        yield []
+        found = shortest_paths(str(self.values["through"]), self.options)
+        return [
+            {"name": " ".join(route), "status": "converged", "share": share} for route, share in found.items()
+        ]
+
+
+ANALYSES: dict[str, type[Analysis]] = {
+    "fit": Fit,
+    "tree": TreeSearch,
+    "ancestors": Ancestors,
+    "sidechains": SideChains,
+    "align": Align,
+    "distances": Distances,
+    "paths": Paths,
+}

@@ -1,0 +1,231 @@
+"""A sweep's config: read, checked, and laid out as jobs."""
+
+import difflib
+import glob
+import hashlib
+import itertools
+import json
+import math
+import os
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxphylo.core.checks import LARGEST_SEED, check_count
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.wording import naming, quoted
+from jaxphylo.io.text import read_text
+
+FORMAT = 1
+MOST_JOBS, MOST_SETTINGS = 2_000_000, 10_000
+SECTIONS = ("simulate", "options")
+KEYS = (
+    "format",
+    "analysis",
+    "seed",
+    "replicates",
+    "folder",
+    "files",
+    *SECTIONS,
+    "grid",
+    "case",
+    "figure",
+    "reduced",
+)
+
+Table = dict[str, Any]
+
+
+class Setting(NamedTuple):
+    """One cell of the grid, in one case. `columns` says which, and `simulate` is None for real files."""
+
+    columns: Table
+    simulate: Table | None
+    options: Table
+
+
+class Task(NamedTuple):
+    """One job. `files` maps labels to files as the config writes them, and `setting` indexes its settings."""
+
+    key: str
+    setting: int
+    files: dict[str, str]
+    replicate: int
+
+
+def check_keys(table: Any, known: Collection[str], where: str) -> None:
+    if not isinstance(table, Mapping):
+        raise InputError(f"{where} must be a table.")
+    if unknown := [key for key in table if key not in known]:
+        close = difflib.get_close_matches(str(unknown[0]), known, 1)
+        remedy = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(known)}."
+        raise InputError(f"{where} has no key {quoted(str(unknown[0]))}. {remedy}")
+
+
+def digest_of(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def merged(base: Table, changes: Mapping[str, Any]) -> Table:
+    return base | {
+        key: merged(base[key], value)
+        if isinstance(value, Mapping) and isinstance(base.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }
+
+
+def parse_toml(text: str) -> Table:
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"not valid TOML: {error}.") from None
+
+
+class Config:
+    """Relative paths are from `folder`: the config's own, unless it names another."""
+
+    def __init__(self, table: Table, home: str = ".", source: str = "config") -> None:
+        self.table, self.home, self.source = table, os.path.realpath(home), source
+        with naming(source):
+            check_keys(table, KEYS, "a sweep")
+            if table.get("format", FORMAT) != FORMAT:
+                raise InputError(f"sweep format {table['format']} is not {FORMAT}. Upgrade jaxphylo.")
+            self.analysis = str(table.get("analysis", "fit"))
+            self.seed, self.replicates = table.get("seed", 0), table.get("replicates", 1)
+            check_count("seed", self.seed, LARGEST_SEED)
+            check_count("replicates", self.replicates, MOST_JOBS, least=1)
+            self.folder = Path(self.home) / os.path.expanduser(str(table.get("folder", ".")))
+            self.settings = list(self._settings())
+            self.files = self._files()
+            if self.files and self.settings[0].simulate is not None:
+                raise InputError("give either files or [simulate], not both.")
+            if (count := len(self.settings) * len(self._groups) * self.replicates) > MOST_JOBS:
+                raise InputError(f"{count:,} jobs are over the limit of {MOST_JOBS:,}. Split the sweep.")
+
+    @classmethod
+    def read(cls, given: Any, reduced: bool = False, changes: Mapping[str, Any] | None = None) -> "Config":
+        """From a file or a dictionary, with its [reduced] table if asked, and then any `changes`."""
+        if isinstance(given, Mapping):
+            try:
+                table, home, source = json.loads(json.dumps(given, default=_plain)), ".", "config"
+            except (TypeError, ValueError) as error:
+                raise InputError(f"config: {error}. Give plain values, and paths for data.") from None
+        else:
+            text, home, source = read_text(given)[0], str(Path(given).expanduser().parent), os.fspath(given)
+            with naming(source):
+                table = json.loads(json.dumps(parse_toml(text), default=str))
+        smaller = table.pop("reduced", None)
+        with naming(source):
+            check_keys(smaller or {}, KEYS[:-1], "[reduced]")
+        return cls(merged(merged(table, smaller if reduced and smaller else {}), changes or {}), home, source)
+
+    def _settings(self) -> Iterator[Setting]:
+        grid, cases = self.table.get("grid", {}), self.table.get("case", [{}])
+        check_keys(grid, SECTIONS, "[grid]")
+        axes = dict(_axes(grid))
+        if not isinstance(cases, list) or not cases:
+            raise InputError("write each case as a table [[case]].")
+        if len(cases) * math.prod(map(len, axes.values())) > MOST_SETTINGS:
+            raise InputError(f"the grid has over {MOST_SETTINGS:,} settings. Split the sweep.")
+        for case in cases:
+            check_keys(case, ("label", *SECTIONS), "a [[case]]")
+        labels = [str(case.get("label", number)) for number, case in enumerate(cases, start=1)]
+        if len(set(labels)) < len(labels):
+            raise InputError("two cases have the same label. Rename one.")
+        simulated = any("simulate" in each for each in (self.table, grid, *cases))
+        for (label, case), values in itertools.product(
+            zip(labels, cases, strict=True), itertools.product(*axes.values())
+        ):
+            sections = {section: self.table.get(section, {}) for section in SECTIONS}
+            for path, value in zip(axes, values, strict=True):
+                for key in reversed(path):
+                    value = {key: value}
+                sections = merged(sections, value)
+            sections = merged(sections, case)
+            columns = {
+                ".".join(p): v if not isinstance(v, list) else json.dumps(v)
+                for p, v in zip(axes, values, strict=True)
+            }
+            yield Setting(
+                ({"case": label} if "case" in self.table else {}) | columns,
+                sections["simulate"] if simulated else None,
+                sections["options"],
+            )
+
+    def _files(self) -> dict[str, str]:
+        given = self.table.get("files", [])
+        given = [given] if isinstance(given, str) else given
+        if not isinstance(given, list | dict) or not all(
+            isinstance(each, str) for each in (given.values() if isinstance(given, dict) else given)
+        ):
+            raise InputError(
+                'files is a pattern such as "genes/*.fasta", a list of them, or a table of labelled files.'
+            )
+        if isinstance(given, dict):
+            return given
+        files: dict[str, str] = {}
+        for pattern in given:
+            found = [pattern]
+            if glob.has_magic(pattern) and not os.path.exists(self.folder / pattern):
+                found = sorted(glob.glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True))
+            if not found:
+                raise InputError(f"no file in {self.folder} matches {quoted(pattern)}.")
+            files |= {file: file for file in found}
+        return files
+
+    @cached_property
+    def _groups(self) -> list[dict[str, str]]:
+        """The files of each job. `distances` takes them all at once."""
+        if self.analysis == "distances" or not self.files:
+            return [self.files]
+        return [{label: file} for label, file in self.files.items()]
+
+    @property
+    def identity(self) -> Table:
+        """All that decides the results. Figures may change freely, and the data may move."""
+        return {
+            "analysis": self.analysis,
+            "seed": self.seed,
+            "replicates": self.replicates,
+            "settings": sorted(map(digest_of, self.settings)),
+        }
+
+    def tasks(self) -> Iterator[Task]:
+        for (index, setting), files, replicate in itertools.product(
+            enumerate(self.settings), self._groups, range(1, self.replicates + 1)
+        ):
+            yield Task(
+                digest_of(self.analysis, self.seed, setting, files, replicate), index, files, replicate
+            )
+
+
+def _plain(value: Any) -> Any:
+    """Paths, ranges, and NumPy's numbers and arrays."""
+    return (
+        value.tolist()
+        if hasattr(value, "tolist")
+        else list(value)
+        if isinstance(value, range)
+        else os.fspath(value)
+    )
+
+
+def _axes(table: Table, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list]]:
+    for key, values in table.items():
+        name = ".".join((*path, key))
+        if isinstance(values, dict):
+            yield from _axes(values, (*path, key))
+        elif (
+            not path
+            or not isinstance(values, list)
+            or not values
+            or len(set(map(digest_of, values))) < len(values)
+        ):
+            raise InputError(
+                f"[grid] {name} must be a list of different values, as in simulate.sites = [300, 3000]."
+            )
+        else:
+            yield (*path, key), values

@@ -1,0 +1,179 @@
+"""`sweep`."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxphylo.analysis.page import Page, Shown
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.wording import counted, naming
+from jaxphylo.io.files import Files, write_files
+from jaxphylo.io.tables import data_frame, file_stems, tsv
+from jaxphylo.sweeps.analyses import ANALYSES
+from jaxphylo.sweeps.config import Config, Table
+from jaxphylo.sweeps.figures import FigureSpec, draw, figure_specs, summary
+from jaxphylo.sweeps.inputs import input_digests
+from jaxphylo.sweeps.jobs import Worker
+from jaxphylo.sweeps.store import Store
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+TABLE = "results.tsv"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SweepResult(Shown):
+    """`rows` are in the config's order. `missing` counts the jobs that other shards have still to do."""
+
+    name: str
+    rows: list[Table]
+    missing: int
+    figures: list[FigureSpec]
+    notes: tuple[str, ...]
+
+    def to_frame(self) -> "DataFrame":
+        return data_frame(self.rows)
+
+    def summary(self, figure: int = 0) -> "DataFrame":
+        """The numbers in one of the config's figures."""
+        spec, table = self.figures[figure], self.to_frame()
+        if spec.name == "results":
+            # The default figure shows whichever of the usual results this model has.
+            spec = replace(spec, y=tuple(name for name in spec.y if name in table) or ("lnL",))
+        return summary(spec, table)
+
+    def plot(self, figure: int = 0) -> "Figure":
+        return draw(self.figures[figure], self.summary(figure))
+
+    def _page(self) -> Page:
+        counts = Counter(row["status"] for row in self.rows)
+        failures = Counter(row["message"] for row in self.rows if row["status"] == "failed")
+        waiting = (
+            f"{counted(self.missing, 'job')} of other shards to come; the last shard, or a run without "
+            f"--shard, writes the table."
+        )
+        paragraphs = [
+            ", ".join(f"{count} {status}" for status, count in counts.items()),
+            waiting * bool(self.missing),
+        ]
+        paragraphs += [f"{count} failed: {message}" for message, count in failures.most_common(5)]
+        return Page(f"{self.name}: {counted(len(self.rows), 'row')}", [], paragraphs, self.notes)
+
+
+def sweep(
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    reduced: bool = False,
+    changes: Mapping[str, Any] | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
+) -> SweepResult:
+    """Run every job of a config, and return one tidy table.
+
+    Args:
+        config: A TOML file, or a dictionary with the same keys.
+        out: A folder that keeps each job as it ends, and then the table and figures. A later call does only
+            what is missing. Without one, nothing is stored.
+        reduced: Apply the config's table [reduced].
+        changes: Keys that overrule the config's.
+        shard: "K/N" does only every Nth job.
+        scheduler: The address of a Dask scheduler.
+        force: Discard what the folder holds from another config or other inputs.
+    """
+    run = Sweep(Config.read(config, reduced, changes), out, shard, force)
+    for _ in run.work(scheduler):
+        pass
+    return run.finish()
+
+
+class Sweep:
+    def __init__(self, config: Config, out: Any, shard: str | None, force: bool) -> None:
+        self.config, self._worker = config, Worker(config)
+        with naming(config.source):
+            self._specs = figure_specs(config, ANALYSES[config.analysis].headline)
+        self._stems = file_stems(
+            [Path(TABLE).stem, *(spec.name.replace("results", "summary") for spec in self._specs)]
+        )[1:]
+        index, count = _parse_shard(shard or "1/1")
+        outputs = [TABLE, *(stem + end for stem in self._stems for end in (".png", ".tsv"))]
+        self._store = (
+            None
+            if out is None
+            else Store(Path(out).expanduser(), config, input_digests(config), outputs, force)
+        )
+        self._records = self._store.read() if self._store else {}
+        self.todo = [
+            task
+            for number, task in enumerate(config.tasks(), start=1)
+            if number % count == index % count and self._records.get(task.key, {"retry": True}).get("retry")
+        ]
+        self._notes = []
+        if self._records:
+            self._notes.append(
+                f"Found {counted(len(self._records), 'job')} done, and ran {len(self.todo):,}."
+            )
+        if self._store and self._store.damaged and self.todo:
+            self._notes.append(
+                f"{counted(self._store.damaged, 'stored record')} had been cut short; such jobs are run "
+                f"again."
+            )
+
+    def work(self, scheduler: str | None = None) -> Iterator[Table]:
+        if scheduler and self.todo:
+            from jaxphylo.sweeps.cluster import records_from
+
+            records = records_from(scheduler, self.config, self.todo)
+        else:
+            records = self._worker.records(self.todo)
+        for record in records:
+            if self._store:
+                self._store.add(record)
+            self._records[record["key"]] = record
+            yield record
+
+    def finish(self) -> SweepResult:
+        """With the other shards' jobs too. Once all are there, the table and figures are written."""
+        records, config = (self._store.read() if self._store else {}) | self._records, self.config
+        rows, missing = [], 0
+        for task in config.tasks():
+            missing += task.key not in records
+            file = {"file": next(iter(task.files))} if len(task.files) == 1 else {}
+            labelled = {"name": file["file"]} if file and isinstance(config.table["files"], dict) else {}
+            head = (
+                config.settings[task.setting].columns
+                | file
+                | {"replicate": task.replicate, "name": file.get("file", "")}
+            )
+            rows += [head | row | labelled for row in records.get(task.key, {}).get("rows", ())]
+        result = SweepResult(Path(config.source).stem, rows, missing, self._specs, tuple(self._notes))
+        if self._store and not missing:
+            write_files(self._store.folder, {TABLE: tsv(rows)})
+            if any(row["status"] != "failed" for row in rows):
+                with naming(f"{config.source}: the table is written, but a figure is not"):
+                    write_files(self._store.folder, self._figures(result))
+        return result
+
+    def _figures(self, result: SweepResult) -> Files:
+        from jaxphylo.plot.figure import png
+
+        files: Files = {}
+        for number, (spec, stem) in enumerate(zip(self._specs, self._stems, strict=True)):
+            marks = result.summary(number)
+            files[f"{stem}.tsv"] = tsv(marks.astype(object).where(marks.notna(), None).to_dict("records"))
+            files[f"{stem}.png"] = png(draw(spec, marks), dpi=110)
+        return files
+
+
+def _parse_shard(shard: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,7})/(\d{1,7})", shard.strip())
+    if not found or not int(found[1]) <= int(found[2]) > 0:
+        raise InputError(f"--shard {shard}: write K/N, with K from 1 to N. 0 means N.")
+    return int(found[1]), int(found[2])

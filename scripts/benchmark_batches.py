@@ -16,6 +16,7 @@ from peers import Answer, codeml, iqtree, timed
 from real_genes import PRIMATE_TREE, PRIMATES
 
 import jaxphylo as jp
+from jaxphylo.core.matching import match_tree
 
 JAXPHYLO = [sys.executable, "-m", "jaxphylo"]
 WORKLOAD = {"taxa": 20, "sites": 3000, "tree_length": 5, "trees": "birth-death", "tree_seed": 1}
@@ -60,7 +61,7 @@ def proteins(folder: Path) -> None:
     fits, cost, seconds = ours(folder, *files, "--tree", tree, "--freqs", "amino")
     print(f"proteins: {cost}", flush=True)
     answers, each = two_at_a_time(
-        lambda f: codeml(jp.read_alignment(f), jp.read_tree(tree), folder / f"p{f.stem}"), files[:2]
+        lambda f: codeml(jp.read_alignment(f), jp.read_tree(tree), folder / f"p{f.stem}"), files[:1]
     )
     gap = min(fit["lnL"] - answer.lnl for fit, answer in zip(fits, answers, strict=False))
     print(f"codeml {each * REPLICATES:.0f} s; {each * REPLICATES / seconds:.0f}×; lnL {gap:+.3f}")
@@ -75,7 +76,7 @@ def primates(folder: Path) -> None:
     def by_iqtree(gene: object) -> Answer:
         alignment, own = gene.read()[0], folder / gene.path.name
         (own / "in.fasta").write_text(alignment.fasta())
-        (own / "iq.nwk").write_text(jp.fit(alignment, tree, se="none").tree.newick())
+        (own / "iq.nwk").write_text(match_tree(alignment, tree)[0].newick())
         return iqtree(own / "in.fasta", own / "iq.nwk", 1, "GY+F3X4")
 
     peers = {"codeml": by_codeml, "IQ-TREE": two_at_a_time(by_iqtree, sample)[1]}

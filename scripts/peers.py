@@ -22,6 +22,7 @@ class Run(NamedTuple):
     seconds: float
     peak_mb: float
     output: str
+    cpu_seconds: float
 
 
 class Answer(NamedTuple):
@@ -35,7 +36,7 @@ def timed(command: list, folder: Path | None = None, **environment: str) -> Run:
     """GNU time measures the peak: a child of this process would report at least this process's own."""
     began = time.perf_counter()
     done = subprocess.run(
-        ["time", "-f", "%M", *map(str, command)],
+        ["time", "-f", "%U %S %M", *map(str, command)],
         cwd=folder,
         env=os.environ | environment,
         stdin=subprocess.DEVNULL,
@@ -45,7 +46,8 @@ def timed(command: list, folder: Path | None = None, **environment: str) -> Run:
     )
     if done.returncode:
         raise RuntimeError(f"{command[0]} failed: {done.stdout[-500:]}{done.stderr[-500:]}")
-    return Run(time.perf_counter() - began, int(done.stderr.split()[-1]) / 1024, done.stdout)
+    user, system, peak = map(float, done.stderr.split()[-3:])
+    return Run(time.perf_counter() - began, peak / 1024, done.stdout, user + system)
 
 
 def _plain_names(alignment: Alignment, tree: Tree) -> tuple[list[str], str]:
@@ -83,7 +85,7 @@ def codeml(alignment: Alignment, tree: Tree, folder: Path, code: int = 1, **sett
     }
     (folder / "codeml.ctl").write_text("".join(f"{key} = {value}\n" for key, value in control.items()))
     if not (clock := folder / "seconds").exists():
-        clock.write_text(str(timed(["codeml"], folder).seconds))
+        clock.write_text(str(timed(["codeml"], folder).cpu_seconds))
     report = (folder / "out.txt").read_text()
     found = [
         re.search(rf"{label}\s*(-?[\d.]+)", report) for label in (r"lnL\(.*\):", r"ts/tv\) =", r"dN/dS\) =")

@@ -54,7 +54,15 @@ def _other_omega_peaks(problem: Problem, top: Summit) -> Plan[tuple[list[Summit]
     index = problem.index(OMEGA)
     points = np.tile(top.point, (len(OMEGA_GRID), 1))
     points[:, index] = np.log(OMEGA_GRID)
-    grid = yield [problem.climb.holding(index, point, tolerance=0.1, budget=2) for point in points]
+    grid = yield [problem.climb.holding(index, point, budget=1) for point in points]
+    spent = len(grid)
+    # The expected gain is only a guess, so a point that might come near the top takes a step to check it.
+    doubtful = [
+        i for i, s in enumerate(grid) if s.gain > 0.1 and s.value + 3 * s.gain > top.value - PEAK_MARGIN
+    ]
+    stepped = yield [problem.climb.holding(index, points[i], tolerance=0.1, budget=2) for i in doubtful]
+    for i, summit in zip(doubtful, stepped, strict=True):
+        grid[i], spent = summit, spent + summit.evaluations
     ordered = sorted([top, *grid], key=lambda summit: summit.point[index])
     heights = [-np.inf, *(s.value + s.gain if np.isfinite(s.value) else -np.inf for s in ordered), -np.inf]
     starts = [
@@ -63,7 +71,7 @@ def _other_omega_peaks(problem: Problem, top: Summit) -> Plan[tuple[list[Summit]
         if height > max(left, right, top.value - PEAK_MARGIN)
         and abs(summit.point[index] - top.point[index]) > 0.5
     ]
-    return (yield from together(map(problem.optimum, starts))), sum(summit.evaluations for summit in grid)
+    return (yield from together(map(problem.optimum, starts))), spent
 
 
 def find_errors(problem: Problem, optimum: Optimum, parameters: list[Parameter]) -> Plan[Errors]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxphylo.core import showing
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.row_kinds import RowKind, read_rows
 from jaxphylo.core.sites import amino_acids_of, check_inner_stops, find_stops, letter_of, split_sites
@@ -151,6 +152,21 @@ class Alignment:
             return f"{rows} of {counted(sites, 'amino acid' if kind == 'protein' else nouns[kind])}"
         parts = [counted(counts[each], f"{noun} row") for each, noun in nouns.items() if counts[each]]
         return f"{' and '.join(parts)} of {counted(sites, 'site')}"
+
+    def _repr_html_(self) -> str:
+        def sites(row: str, kind: RowKind) -> list[tuple[str, str]]:
+            if kind == "nucleotides":
+                codons = (
+                    row[start : start + 3] for start in range(0, min(len(row), 3 * showing.MOST_SITES), 3)
+                )
+                return [(codon, genetic_code(1).get(codon, "")) for codon in codons]
+            words = row.split() if " " in row else row
+            return [(word, word[0] * (kind != "symbols")) for word in words[: showing.MOST_SITES]]
+
+        rows = list(map(sites, self.rows[: showing.MOST_ROWS], self.kinds))
+        cut = len(rows) < len(self.rows) or len(rows[0]) == showing.MOST_SITES
+        title = f"{self.name}: {self.describe()}{' (only the start is shown)' * cut}"
+        return showing.alignment_html(title, self.names[: len(rows)], rows)
 
     def __repr__(self) -> str:
         return f"<Alignment {self.name}: {self.describe()}>"

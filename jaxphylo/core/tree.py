@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxphylo.core.errors import InputError
+from jaxphylo.core.showing import tree_html
 from jaxphylo.core.wording import counted
 
 _NEEDS_QUOTES = re.compile(r"""[\s()\[\]{}'":;,#$]""")
@@ -197,6 +198,18 @@ class Tree:
             lengths=self.lengths[nodes],
             labels=tuple(self.labels[node] for node in nodes),
         )
+
+    def layout(self) -> tuple[Float[np.ndarray, " nodes"], Float[np.ndarray, " nodes"]]:
+        """Each node's depth and row in a drawing. Unless all branches have lengths, each counts as 1."""
+        drawn = self.with_lengths(np.ones(len(self.parents))) if np.isnan(self.lengths[:-1]).any() else self
+        heights = np.zeros(len(self.parents))
+        heights[self.tips] = np.arange(len(self.tips))
+        for node in self.inner[::-1] if len(heights) > 1 else ():
+            heights[node] = (heights[self.children[node][0]] + heights[self.children[node][-1]]) / 2
+        return drawn.distances_from(len(heights) - 1), heights
+
+    def _repr_html_(self) -> str | None:
+        return tree_html(self)
 
     def newick(self, *, labels: bool = False) -> str:
         """Newick text. Branch labels must be asked for, since most readers take them for names."""

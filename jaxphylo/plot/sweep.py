@@ -26,8 +26,8 @@ MEANINGS = {
 }
 
 
-def plot_marks(marks: "DataFrame", kind: str, x: str, by: str, title: str, log: str) -> Figure:
-    """One panel for each y, and one colour for each value of `by`. `x` may hold {y}."""
+def plot_marks(marks: "DataFrame", kind: str, xs: tuple[str, ...], by: str, title: str, log: str) -> Figure:
+    """One panel for each y, and one colour for each value of `by`. `xs` name the x axis, and may hold {y}."""
     if kind == "trees":
         return _plot_trees(marks.dropna(subset="value").head(MOST_TREES), title)
     panels = list(marks.groupby("y", sort=False))
@@ -39,9 +39,10 @@ def plot_marks(marks: "DataFrame", kind: str, x: str, by: str, title: str, log: 
         axes = figure.add_subplot(rows, columns, place)
         axes.set(xscale="log" if "x" in log else "linear", yscale="log" if "y" in log else "linear")
         _draw_panel(axes, own, kind)
-        axes.set_xlabel(x.replace("{y}", symbol(y)) if "{y}" in x else symbol(x), parse_math=False)
+        x = " or ".join(each.replace("{y}", symbol(y)) if "{y}" in each else symbol(each) for each in xs)
+        axes.set_xlabel("" if x == "case" else x, parse_math=False)
         axes.set_ylabel(MEANINGS[kind].format(symbol(y)), parse_math=False)
-        if x.startswith("{y}") or x.rpartition(".")[2] == y:
+        if any(each.startswith("{y}") or each.rpartition(".")[2] == y for each in xs):
             ends = [own.x.min(), own.x.max()]
             axes.plot(ends, ends, color="0.6", linestyle="--", linewidth=0.8, zorder=0)
         if by and (place == 1 or kind == "information"):

@@ -24,13 +24,7 @@ def tree_height(tips: int) -> float:
 
 def draw_tree(axes: Axes, tree: Tree, unit: str, inner_names: bool = False) -> None:
     """A phylogram. Tips are named along the right edge, unless there are too many to read."""
-    depths, heights = np.zeros((2, len(tree.parents)))
-    for node in reversed(range(len(depths) - 1)):
-        depths[node] = depths[tree.parents[node]] + tree.lengths[node]
-    heights[tree.tips] = np.arange(len(tree.tips))
-    for node, children in enumerate(tree.children):
-        if children:
-            heights[node] = (heights[children[0]] + heights[children[-1]]) / 2
+    depths, heights = tree.layout()
     elbows = [
         [(depths[parent], heights[parent]), (depths[parent], heights[node]), (depths[node], heights[node])]
         for node, parent in enumerate(tree.parents[:-1])

@@ -9,7 +9,7 @@ import math
 import os
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -123,37 +123,46 @@ class Config:
         return cls(merged(merged(table, smaller if reduced and smaller else {}), changes or {}), home, source)
 
     def _settings(self) -> Iterator[Setting]:
-        grid, cases = self.table.get("grid", {}), self.table.get("case", [{}])
-        check_keys(grid, SECTIONS, "[grid]")
-        axes = dict(_axes(grid))
+        cases = self.table.get("case", [{}])
         if not isinstance(cases, list) or not cases:
             raise InputError("write each case as a table [[case]].")
-        if len(cases) * math.prod(map(len, axes.values())) > MOST_SETTINGS:
-            raise InputError(f"the grid has over {MOST_SETTINGS:,} settings. Split the sweep.")
+        check_keys(common := self.table.get("grid", {}), SECTIONS, "[grid]")
         for case in cases:
-            check_keys(case, ("label", *SECTIONS), "a [[case]]")
+            check_keys(case, ("label", "grid", *SECTIONS), "a [[case]]")
+            check_keys(case.get("grid", {}), SECTIONS, "a case's grid")
         labels = [str(case.get("label", number)) for number, case in enumerate(cases, start=1)]
         if len(set(labels)) < len(labels):
             raise InputError("two cases have the same label. Rename one.")
-        simulated = any("simulate" in each for each in (self.table, grid, *cases))
-        for (label, case), values in itertools.product(
-            zip(labels, cases, strict=True), itertools.product(*axes.values())
+        grids = [merged(common, case.get("grid", {})) for case in cases]
+        if sum(math.prod(len(values) for _, values in _axes(grid)) for grid in grids) > MOST_SETTINGS:
+            raise InputError(f"the grid has over {MOST_SETTINGS:,} settings. Split the sweep.")
+        simulated = any("simulate" in each for each in (self.table, *grids, *cases))
+        for label, case, axes in zip(labels, cases, (dict(_axes(grid)) for grid in grids), strict=True):
+            base = merged({section: self.table.get(section, {}) for section in SECTIONS}, case)
+            for values in itertools.product(*axes.values()):
+                sections, columns = base, {"case": label} if "case" in self.table else {}
+                for path, value in zip(axes, values, strict=True):
+                    columns[".".join(path)] = json.dumps(value) if isinstance(value, list | dict) else value
+                    sections = merged(
+                        sections, reduce(lambda inner, key: {key: inner}, reversed(path), value)
+                    )
+                yield Setting(columns, sections["simulate"] if simulated else None, sections["options"])
+
+    @property
+    def axes(self) -> list[str]:
+        return list(
+            dict.fromkeys(name for setting in self.settings for name in setting.columns if name != "case")
+        )
+
+    def matching(self, pattern: str) -> list[str]:
+        """The pattern itself, unless it has wildcards."""
+        if not glob.has_magic(pattern) or os.path.exists(self.folder / pattern):
+            return [pattern]
+        if not (
+            found := sorted(glob.glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True))
         ):
-            sections = {section: self.table.get(section, {}) for section in SECTIONS}
-            for path, value in zip(axes, values, strict=True):
-                for key in reversed(path):
-                    value = {key: value}
-                sections = merged(sections, value)
-            sections = merged(sections, case)
-            columns = {
-                ".".join(p): v if not isinstance(v, list) else json.dumps(v)
-                for p, v in zip(axes, values, strict=True)
-            }
-            yield Setting(
-                ({"case": label} if "case" in self.table else {}) | columns,
-                sections["simulate"] if simulated else None,
-                sections["options"],
-            )
+            raise InputError(f"no file in {self.folder} matches {quoted(pattern)}.")
+        return found
 
     def _files(self) -> dict[str, str]:
         given = self.table.get("files", [])
@@ -166,15 +175,7 @@ class Config:
             )
         if isinstance(given, dict):
             return given
-        files: dict[str, str] = {}
-        for pattern in given:
-            found = [pattern]
-            if glob.has_magic(pattern) and not os.path.exists(self.folder / pattern):
-                found = sorted(glob.glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True))
-            if not found:
-                raise InputError(f"no file in {self.folder} matches {quoted(pattern)}.")
-            files |= {file: file for file in found}
-        return files
+        return {file: file for pattern in given for file in self.matching(pattern)}
 
     @cached_property
     def _groups(self) -> list[dict[str, str]]:

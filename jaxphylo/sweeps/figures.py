@@ -1,7 +1,7 @@
 """The figures that a config asks for, and the numbers in them."""
 
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,36 +20,40 @@ class FigureSpec:
     """See the manual's page on sweeps."""
 
     y: tuple[str, ...] = ()
-    x: str = ""
+    x: tuple[str, ...] = ()
     by: str = ""
     kind: str = "median"
     name: str = ""
     title: str = ""
     log: str = ""
     against: str = ""
-    where: str = ""
 
     def columns(self) -> list[str]:
-        return [name for name in (*self.y, self.x, self.by) if name]
+        return [name for name in (*self.y, *self.x, self.by) if name]
 
 
 def figure_specs(config: Config, headline: tuple[str, ...]) -> list[FigureSpec]:
     """By default, the headline results across the grid, or file by file."""
-    tables, axes = config.table.get("figure"), [name for name in config.settings[0].columns if name != "case"]
+    tables, axes = config.table.get("figure"), config.axes
     if tables is None:
         x, by, *_ = [*axes, *["case"] * ("case" in config.table), "", ""]
         kind = "trees" if config.analysis == "distances" and config.files else "median" if x else "intervals"
-        return [FigureSpec(headline, x, by, kind, "results")]
+        return [FigureSpec(headline, (x,) * bool(x), by, kind, "results")]
     if not isinstance(tables, list):
         raise InputError("write each figure as a table [[figure]].")
     specs = []
     for number, table in enumerate(tables, start=1):
         check_keys(table, [each.name for each in fields(FigureSpec)], "a [[figure]]")
-        y = table.get("y", list(headline))
-        values = {"name": f"figure{number}"} | {key: str(value) for key, value in table.items() if key != "y"}
-        specs.append(spec := FigureSpec(tuple(map(str, y if isinstance(y, list) else [y])), **values))
+        values: dict[str, Any] = {"name": f"figure{number}", "y": headline}
+        for key, value in table.items():
+            values[key] = (
+                tuple(map(str, value if isinstance(value, list) else [value]))
+                if key in ("x", "y")
+                else str(value)
+            )
+        specs.append(spec := FigureSpec(**values))
         check_keys({spec.kind: None}, KINDS, "a figure's kind")
-        varied = {name: None for name in (spec.x, spec.by) if name.startswith(("simulate.", "options."))}
+        varied = {name: None for name in (*spec.x, spec.by) if name.startswith(("simulate.", "options."))}
         check_keys(varied, axes, "[grid]")
     return specs
 
@@ -59,19 +63,13 @@ def summary(spec: FigureSpec, results: "DataFrame") -> "DataFrame":
     import pandas as pd
 
     results = results[results.status != "failed"]
-    if spec.where:
-        check_keys(
-            dict.fromkeys(labels := [label.strip() for label in spec.where.split(",")]),
-            list(results.get("case", [])),
-            "[[case]]",
-        )
-        results = results[results.case.isin(labels)]
     check_keys(
-        dict.fromkeys(name for name in spec.columns() if name != "tree"), list(results.columns), "the table"
+        dict.fromkeys(name for name in spec.columns() if spec.kind != "trees" or name == spec.by),
+        list(results.columns),
+        "the table",
     )
-    keys = pd.DataFrame(
-        {"by": results[spec.by] if spec.by else "", "x": results[spec.x] if spec.x else results.name}
-    )
+    x = results[list(spec.x or ["name"])].bfill(axis=1).iloc[:, 0]
+    keys = pd.DataFrame({"by": results[spec.by] if spec.by else "", "x": x})
     parts = []
     for y in ("tree",) if spec.kind == "trees" else spec.y:
         ends = {end: pd.to_numeric(results.get(f"{y}_{end}", np.nan)) for end in ("low", "high")}
@@ -126,5 +124,5 @@ def _grouped(marks: "DataFrame", kind: str, has_x: bool) -> "DataFrame":
 def draw(spec: FigureSpec, marks: "DataFrame") -> "Figure":
     from jaxphylo.plot.sweep import plot_marks
 
-    x = f"{{y}}, {spec.against}" if spec.against else spec.x
+    x = (f"{{y}}, {spec.against}",) if spec.against else spec.x
     return plot_marks(marks, "points" if spec.against else spec.kind, x, spec.by, spec.title, spec.log)

@@ -30,6 +30,8 @@ def located(config: Config, value: Any, key: str = "files") -> Any:
                 f"There is no example {name!r}. Choose from {', '.join([*EXAMPLES, *structures])}."
             )
         return structures[name]
+    if key == "donors" and (matches := config.matching(value)) != [value]:
+        return [located(config, each) for each in matches]
     if key == "model" and ":" in value and not os.path.exists(config.folder / value):
         name, _, folder = value.partition(":")
         return f"{name}:{config.folder / os.path.expanduser(folder)}"
@@ -50,6 +52,7 @@ def input_digests(config: Config) -> dict[str, str]:
     for setting in config.settings:
         for section in (setting.simulate or {}, setting.options):
             named |= {(section[key], key) for key in PATH_KEYS if isinstance(section.get(key), str)}
+    named |= {(each, "files") for name, key in named if key == "donors" for each in config.matching(name)}
     return {
         name: "+".join(_digests(Path(split_chain(path)[0])))
         for name, key in sorted(named)

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from jaxphylo.analysis.simulation.recipe import Recipe
-from jaxphylo.analysis.simulation.simulate import simulated
+from jaxphylo.analysis.simulation.simulate import Simulation, simulated
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import naming
 from jaxphylo.inference.batch import stream
@@ -59,16 +59,17 @@ class Worker:
             )
         return record | {"rows": [{key: _storable(value) for key, value in row.items()} for row in rows]}
 
+    def simulation(self, task: Task) -> Plan[Simulation | None]:
+        if not (recipe := self._recipes[task.setting]):
+            return None
+        section = self.config.settings[task.setting].simulate or {}
+        evolving = {key: value for key, value in section.items() if key not in OBSERVATION_KEYS}
+        seed = (self.config.seed, int(digest_of(evolving), 16), task.replicate)
+        return (yield from simulated(recipe, seed, f"replicate{task.replicate}"))
+
     def _rows(self, task: Task) -> Plan[list[Table]]:
-        simulation, truth = None, {}
-        if recipe := self._recipes[task.setting]:
-            evolving = {
-                k: v
-                for k, v in (self.config.settings[task.setting].simulate or {}).items()
-                if k not in OBSERVATION_KEYS
-            }
-            seed = (self.config.seed, int(digest_of(evolving), 16), task.replicate)
-            simulation = yield from simulated(recipe, seed, f"replicate{task.replicate}")
+        truth = {}
+        if simulation := (yield from self.simulation(task)):
             truth = {f"true_{name}": value for name, value in simulation.parameters.items()}
             truth["true_tree_length"] = float(simulation.tree.lengths[:-1].sum())
         files = {label: located(self.config, file) for label, file in task.files.items()}

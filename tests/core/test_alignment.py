@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from jaxphylo.core.alignment import MAX_ROWS, Alignment
 from jaxphylo.core.errors import InputError
+from jaxphylo.core.tree import Tree
 
 
 def alignment(*rows, read_as=None):
@@ -93,3 +95,10 @@ def test_selected_rows_write_as_fasta():
 
 def test_the_digest_follows_the_content():
     assert alignment("ATG").digest == alignment("atg").digest != alignment("ATA").digest
+
+
+def test_an_alignment_and_a_tree_show_their_names_as_text():
+    alignment = Alignment.from_rows({"<i>a": "ATGAAA", "b": "MK"})
+    tree = Tree.from_parents([2, 2, -1], ["<i>a", "b", ""], [np.nan] * 3)
+    for html in (alignment._repr_html_(), tree._repr_html_()):
+        assert "&lt;i&gt;a" in html and "<i>" not in html and "nan" not in html

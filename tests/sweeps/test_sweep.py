@@ -4,14 +4,18 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import jaxphylo as jp
-from jaxphylo.io import journal
+from jaxphylo.io import journal, published_models
 from jaxphylo.kernels import runtime
 from jaxphylo.sweeps import analyses
+from jaxphylo.sweeps.config import Config
+from jaxphylo.sweeps.figures import FigureSpec, summary
+from jaxphylo.sweeps.run import Sweep
 
 CONFIG = """
 replicates = 12
@@ -192,3 +196,38 @@ def test_every_analysis_is_scored_against_the_truth(analysis, simulate, column, 
     result = jp.sweep({"analysis": analysis, "simulate": simulate})
     assert low <= result.rows[0][column] <= high
     assert result.plot().axes
+
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+
+
+@pytest.mark.parametrize("reduced", [False, True])
+@pytest.mark.parametrize(
+    "path", sorted(set(CONFIGS.rglob("*.toml")) - {CONFIGS / "hky85.toml"}), ids=lambda p: p.stem
+)
+def test_every_config_passes_its_checks(path, reduced, request, monkeypatch):
+    if "shared/" in (text := path.read_text("utf-8")) or "RAM55" in text:
+        folder = request.getfixturevalue("published") / "rotamer" / "ram55"
+        monkeypatch.setattr(published_models, "_fetched", lambda *_: folder)
+    assert Sweep(Config.read(path, reduced), None, None, False).todo
+
+
+def test_the_summaries_of_a_table_small_enough_to_count():
+    rows = pd.DataFrame(
+        {
+            "case": list("aabb"),
+            "n": [1, 4, 1, 4],
+            "name": "x",
+            "replicate": [1, 2, 1, 2],
+            "status": "converged",
+        }
+    )
+    rows = rows.assign(v=[1, 0.5, 10, 5], v_low=[0, 0.6, 0, 0], v_high=[2, 2, None, 0.2], true_v=0.5)
+    assert summary(FigureSpec(("v",), ("n",), "case", "information"), rows).loss.tolist() == pytest.approx(
+        [0, 0, 0.99, 0.99]
+    )
+    assert summary(FigureSpec(("v",), (), "case", "coverage"), rows).value.tolist() == [0.5, 0.5]
+    assert summary(FigureSpec(("v",), against="a"), rows)[["x", "value"]].to_numpy().tolist() == [
+        [1, 10],
+        [0.5, 5],
+    ]

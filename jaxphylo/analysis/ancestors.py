@@ -102,7 +102,7 @@ def stream_ancestors(
 
 def with_model_check(options: Options, alignment: Alignment) -> Options:
     """Ancestors need no intervals, but codons from proteins are only as good as ω."""
-    from_proteins = options.translates or "nucleotides" not in alignment.kinds
+    from_proteins = options.translates or "nucleotides" not in alignment.kinds_with_data
     return replace(options, se="hessian") if options.substitution.has_omega and from_proteins else options
 
 
@@ -111,7 +111,16 @@ def reconstruct(
 ) -> Plan[AncestorsResult]:
     symbols, grouping = _grouping(options.substitution.space, sum_to)
     fit, problem, point = yield from gene.fitted(options)
-    fitted = Fitted.of(problem, point)
+    tree, notes = (
+        problem.tree_at(point),
+        [*fit.notes, ROOT_NOTES[len(problem.dataset.tree.children[-1]) == 2]],
+    )
+    if problem.climb.ascent.steps[len(problem.parameters) :].any() and not problem.dataset.codes.any(1).all():
+        tree = tree.with_lengths(problem.dataset.settled(tree.lengths))
+        notes.append(
+            "The places of nodes next to rows with no data are assumed: as in the tree given, else midway."
+        )
+    fitted = Fitted.of(problem, point, tree)
     inner = fitted.tree.inner
     plans: list[Plan[Any]] = [
         fitted.marginals(inner),
@@ -123,7 +132,7 @@ def reconstruct(
     fit = replace(
         fit,
         tree=fitted.tree.with_inner_names(),
-        notes=(*fit.notes, ROOT_NOTES[len(fitted.tree.children[-1]) == 2]),
+        notes=tuple(notes),
         provenance=fit.provenance | {"options": options.record() | {"joint": joint, "sum_to": sum_to}},
     )
     probability = np.take_along_axis(marginals, states[..., None], -1)[..., 0].astype(np.float32)

@@ -99,6 +99,24 @@ class Dataset:
         """The sites with data on both sides of each branch; none for padding."""
         return self.by_branch(count_spanning(self.tree, self.codes > 0, self.counts), np.maximum)
 
+    def settled(self, lengths: Float[np.ndarray, " nodes"]) -> Float[np.ndarray, " nodes"]:
+        """Beside a row with no data, only sums of lengths can be fitted.
+
+        Share them as the input did, else equally.
+        """
+        informed = count_spanning(self.tree, self.codes.any(1, keepdims=True), np.ones(1)) > 0
+        if informed[:-1].all() or not informed.any():
+            return lengths
+        given = self.tree.lengths if (self.tree.lengths[:-1] > 0).all() else np.ones(len(lengths))
+        chains = np.arange(len(lengths))
+        for node in self.tree.inner:
+            if len(meeting := [each for each in (node, *self.tree.children[node]) if informed[each]]) == 2:
+                chains[meeting[1]] = chains[meeting[0]]
+        fitted, shares = (np.bincount(chains, np.where(informed, each, 0)) for each in (lengths, given))
+        overall = np.full(len(fitted), fitted.sum() / shares.sum())
+        scales = np.divide(fitted, shares, out=overall, where=shares > 0)
+        return np.append((given * scales[chains])[:-1], np.nan)
+
     @cached_property
     def between_resolved_rows(self) -> np.ndarray:
         """The branches that have a fully resolved row, such as one of codons, on both sides."""

@@ -41,12 +41,12 @@ class Fitted:
     pattern_of_site: Int[np.ndarray, " sites"]
 
     @classmethod
-    def of(cls, problem: Problem, point: Vector) -> "Fitted":
-        dataset, first, tree = problem.dataset, len(problem.parameters), problem.tree_at(point)
-        squares = np.nan_to_num(dataset.by_node(point[first:] ** 2))
-        process = problem.process.on_branches(_by_branch(dataset.carriers))
+    def of(cls, problem: Problem, point: Vector, tree: Tree) -> "Fitted":
+        """With the point's parameters, and this tree's lengths."""
+        dataset, first = problem.dataset, len(problem.parameters)
+        process = problem.process._replace(units=np.zeros(len(_by_branch(tree.lengths)), np.int32))
         sets = dataset.observations.sets @ problem.options.substitution.readings(problem.frequencies).T
-        point = np.append(point[:first], np.sqrt(_by_branch(squares)))
+        point = np.concatenate([point[: first - 1], [0], np.sqrt(_by_branch(tree.lengths))])
         return cls(tree, point, process, sets, dataset.codes, dataset.pattern_of_site)
 
     @classmethod

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from jaxphylo.core.alignment import Alignment
-from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count
+from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count, check_flags
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.row_kinds import READ_AS
+from jaxphylo.core.states import GENETIC_CODES, genetic_code
 from jaxphylo.io.model_files import BUNDLED_MODELS, read_empirical_model, read_model
 from jaxphylo.io.published_models import PUBLISHED_MODELS, read_published_model
 from jaxphylo.models.codon import m0, m6
@@ -46,6 +47,9 @@ class Options:
     substitution: Model = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        check_flags(vars(self), vars(Options))
+        check_count("code", self.code, max(GENETIC_CODES))
+        genetic_code(self.code)
         object.__setattr__(self, "substitution", _find_model(self.model or "M0", self.code))
         for option in ("freqs", "se"):
             if isinstance(value := getattr(self, option), str):
@@ -76,9 +80,9 @@ class Options:
 
     def suited_to(self, alignment: Alignment, for_proteins: str = "LG") -> "Options":
         """With the default model for these rows, unless one was named."""
-        if self.model or "nucleotides" in alignment.kinds or alignment.problem:
+        if self.model or "nucleotides" in alignment.kinds_with_data or alignment.problem:
             return self
-        return replace(self, model=ROTAMER_MODEL if "rotamers" in alignment.kinds else for_proteins)
+        return replace(self, model=ROTAMER_MODEL if "rotamers" in alignment.kinds_with_data else for_proteins)
 
     @property
     def translates(self) -> bool:

@@ -110,9 +110,12 @@ def train(
         model is None and any("rotamers" in each.kinds for each in read)
     )
     start = _flat_rotamers() if factorised else model
-    options = Options(
-        start, None, code, gamma, None, fix_branches, "none", mask_stops, read_as, seed=seed
-    ).suited_to(read[0])
+    unsuited = Options(start, None, code, gamma, None, fix_branches, "none", mask_stops, read_as, seed=seed)
+    options = unsuited.suited_to(read[0])
+    if other := next((each for each in read if unsuited.suited_to(each).name != options.name), None):
+        raise InputError(
+            f"{read[0].source} and {other.source} hold different kinds of rows. Choose a --model."
+        )
     examples = list(stream_genes(lambda gene: _example(gene, options, factorised), read, tree, options))
     space = options.substitution.space
     counts = 1 + np.sum([state_counts(each.problem.dataset.observations) for each in examples], 0)

@@ -102,7 +102,7 @@ def _edge_ends(tree: Tree) -> Int[np.ndarray, "edges 2"]:
 
 def _promising_moves(problem: Problem, top: Summit, active: set[int] | None) -> Plan[list[Move]]:
     """The best place for each subtree at an active node, on each side of it, where that gains."""
-    fitted, dataset = Fitted.of(problem, top.point), problem.dataset
+    fitted, dataset = Fitted.of(problem, top.point, problem.tree_at(top.point)), problem.dataset
     if len(fitted.tree.tips) < 4:
         return []
     ends = _edge_ends(fitted.tree)

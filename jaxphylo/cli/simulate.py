@@ -1,6 +1,8 @@
 """`jaxphylo simulate`."""
 
+import re
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -12,6 +14,8 @@ from jaxphylo.io.files import Files
 
 if TYPE_CHECKING:
     from jaxphylo.analysis.simulation.simulate import Simulation
+
+OUR_FILES = re.compile(r"replicate\d+(\.fasta|/[^/]+\.(pdb|fasta))|truth/replicate\d+(\.[\w.]+|/[^/]+\.pdb)")
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ def simulate(
 ) -> None:
     """Evolve sequences or structures along trees, and keep the truth."""
     from jaxphylo.analysis.simulation.recipe import Recipe
-    from jaxphylo.analysis.simulation.simulate import replicate_names, stream_simulations
+    from jaxphylo.analysis.simulation.simulate import stream_simulations
+    from jaxphylo.io.structures import split_chain
 
     parsed: dict[str, Any] = {
         "parameters": {n: v for n, (v,) in parse_settings("set", options.parameters, "NAME=VALUE").items()}
@@ -59,11 +64,23 @@ def simulate(
     recipe = Recipe(**vars(options) | parsed)
     if not output.out and not output.as_json and (replicates > 1 or recipe.of_structures):
         raise InputError("Structures, or several replicates, need --out FOLDER or --json.")
-    output.claim(
-        ["truth", *(name + end for name in replicate_names(replicates) for end in (".fasta", ""))],
-        [options.root, options.tree, options.freqs_from],
+    found = (
+        (
+            path.relative_to(output.out).as_posix()
+            for path in chain.from_iterable(
+                map(output.out.glob, ("replicate*", "replicate*/*", "truth/**/*"))
+            )
+            if path.is_file()
+        )
+        if output.out
+        else ()
     )
-    for each in with_progress(stream_simulations(recipe, replicates, seed), replicates, "Simulating"):
+    earlier = sorted(filter(OUR_FILES.fullmatch, found))
+    output.claim(earlier, [options.root and split_chain(options.root)[0], options.tree, options.freqs_from])
+    simulations = stream_simulations(recipe, replicates, seed)
+    # An earlier run's files would pass for part of this one.
+    output.write({}, earlier)
+    for each in with_progress(simulations, replicates, "Simulating"):
         output.write(_files(each) if output.out else {})
         if output.as_json or not output.out:
             print(json_line(each.to_dict()) if output.as_json else each.alignment.fasta(), end="")

@@ -1,5 +1,7 @@
 """`jaxphylo sweep`."""
 
+import json
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +18,7 @@ def sweep(
     reduced: Annotated[bool, Option("--reduced", help="Use the config's smaller setting.")] = False,
     changes: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Overrule a key, in TOML; may be repeated."),
+        Option("--set", metavar="KEY=VALUE", help="Overrule a key; may be repeated."),
     ] = None,
     seed: Annotated[int | None, Option(help="Overrule the config's seed.")] = None,
     shard: Annotated[
@@ -33,7 +35,9 @@ def sweep(
     from jaxphylo.sweeps.config import Config, parse_toml
 
     with naming("--set"):
-        overruled = parse_toml("\n".join(changes or [])) | ({} if seed is None else {"seed": seed})
+        overruled = parse_toml("\n".join(map(_as_toml, changes or []))) | (
+            {} if seed is None else {"seed": seed}
+        )
     checked = Config.read(config, reduced, overruled)
     out = out or Path(Path(config).stem + "-reduced" * reduced)
 
@@ -48,3 +52,10 @@ def sweep(
     else:
         print(result, *[f"  The table and figures are in {out}."] * (not result.missing), sep="\n")
     raise typer.Exit(int(any(row["status"] == "failed" for row in result.rows)))
+
+
+def _as_toml(change: str) -> str:
+    """The shell takes the quotes off a word or a path, so they are put back."""
+    key, _, value = map(str.strip, change.partition("="))
+    is_toml = re.match(r"""(true|false|[-+]?\d[\d_.eE+-]*)$|["'\[{]""", value)
+    return f"{key} = {value if is_toml else json.dumps(value, ensure_ascii=False)}"

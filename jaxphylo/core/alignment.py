@@ -86,6 +86,10 @@ class Alignment:
             reading.problem,
         )
 
+    @property
+    def kinds_with_data(self) -> set[RowKind]:
+        return {kind for kind, row in zip(self.kinds, self.rows, strict=True) if row.strip("-? ")}
+
     def select(self, rows: Iterable[int]) -> "Alignment":
         """The rows with these indices, in this order."""
         chosen = list(rows)

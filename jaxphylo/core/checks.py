@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from jaxphylo.core.errors import InputError
 
 LARGEST_SEED = 2**63 - 1
@@ -17,6 +19,13 @@ def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
 def check_count(option: str, value: object, most: int, least: int = 0) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"--{option} {value}: give a whole number from {least} to {most}.")
+
+
+def check_flags(values: Mapping[str, object], defaults: Mapping[str, object]) -> None:
+    """Where the default is true or false, so must the value be: the text "false" would count as true."""
+    for name, value in values.items():
+        if isinstance(defaults.get(name), bool) and not isinstance(value, bool | np.bool_):
+            raise InputError(f"{name} is true or false, without quotes, and not {value!r}.")
 
 
 def as_mapping(option: str, value: object) -> Mapping[str, Any]:

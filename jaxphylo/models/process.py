@@ -37,9 +37,6 @@ class Process(NamedTuple):
     def classes(self) -> int:
         return np.shape(self.gamma_series)[1]
 
-    def on_branches(self, index: Int[np.ndarray, " chosen"]) -> "Process":
-        return self._replace(units=np.asarray(self.units)[index])
-
 
 class Patterns(NamedTuple):
     schedule: Schedule

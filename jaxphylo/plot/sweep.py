@@ -26,7 +26,9 @@ MEANINGS = {
 }
 
 
-def plot_marks(marks: "DataFrame", kind: str, xs: tuple[str, ...], by: str, title: str, log: str) -> Figure:
+def plot_marks(
+    marks: "DataFrame", kind: str, xs: tuple[str, ...], by: tuple[str, ...], title: str, log: str
+) -> Figure:
     """One panel for each y, and one colour for each value of `by`. `xs` name the x axis, and may hold {y}."""
     if kind == "trees":
         return _plot_trees(marks.dropna(subset="value").head(MOST_TREES), title)
@@ -46,8 +48,10 @@ def plot_marks(marks: "DataFrame", kind: str, xs: tuple[str, ...], by: str, titl
             ends = [own.x.min(), own.x.max()]
             axes.plot(ends, ends, color="0.6", linestyle="--", linewidth=0.8, zorder=0)
         if by and (place == 1 or kind == "information"):
-            legend = axes.legend(title=None if by == "case" else symbol(by), frameon=False, fontsize=9)
-            for text in legend.get_texts():
+            legend = axes.legend(
+                title=None if by == ("case",) else ", ".join(map(symbol, by)), frameon=False, fontsize=9
+            )
+            for text in (legend.get_title(), *legend.get_texts()):
                 text.set_parse_math(False)
     return figure
 

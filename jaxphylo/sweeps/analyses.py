@@ -22,6 +22,7 @@ from jaxphylo.analysis.rotamers.sidechains import predict_side_chains
 from jaxphylo.analysis.simulation.scoring import ancestral_accuracy, wrong_splits
 from jaxphylo.analysis.simulation.simulate import Simulation
 from jaxphylo.analysis.tree_search import search_tree
+from jaxphylo.core.checks import check_flags
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.tree import Tree
 from jaxphylo.inference.tasks import Plan
@@ -55,6 +56,7 @@ class Analysis:
 
     def __init__(self, given: Table) -> None:
         check_keys(given, (*_names(self.shared), *self.own), "[options]")
+        check_flags({key: value for key, value in given.items() if key != "tree"}, self.own)
         self.values = self.own | {key: value for key, value in given.items() if key in self.own}
         self.options = type(self).shared(
             **self.defaults | {k: v for k, v in given.items() if k not in self.own}

@@ -47,7 +47,7 @@ def records_from(address: str, config: Config, tasks: list[Task]) -> Iterator[Ta
             try:
                 records = future.result()
             except Exception as error:
-                records = [{"key": task.key} | failure(repr(error), final=False) for task in parcel]
+                records = [{"key": task.key} | failure(error) for task in parcel]
             yield from records
 
 

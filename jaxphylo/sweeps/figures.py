@@ -1,5 +1,6 @@
 """The figures that a config asks for, and the numbers in them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 KINDS = ("median", "mean", "coverage", "undetermined", "information", "points", "intervals", "trees")
+DEFAULT_NAME = "summary"
 
 
 @dataclass(frozen=True)
@@ -21,24 +23,24 @@ class FigureSpec:
 
     y: tuple[str, ...] = ()
     x: tuple[str, ...] = ()
-    by: str = ""
+    by: tuple[str, ...] = ()
     kind: str = "median"
     name: str = ""
     title: str = ""
     log: str = ""
     against: str = ""
 
-    def columns(self) -> list[str]:
-        return [name for name in (*self.y, *self.x, self.by) if name]
-
 
 def figure_specs(config: Config, headline: tuple[str, ...]) -> list[FigureSpec]:
     """By default, the headline results across the grid, or file by file."""
     tables, axes = config.table.get("figure"), config.axes
     if tables is None:
-        x, by, *_ = [*axes, *["case"] * ("case" in config.table), "", ""]
+        # The x axis is one that every setting has, and all else that varies gets its own colour.
+        varied = [*axes, *["case"] * ("case" in config.table)]
+        x = tuple(name for name in varied if all(name in each.columns for each in config.settings))[:1]
         kind = "trees" if config.analysis == "distances" and config.files else "median" if x else "intervals"
-        return [FigureSpec(headline, (x,) * bool(x), by, kind, "results")]
+        by = tuple(name for name in varied if kind == "trees" or name not in x)
+        return [FigureSpec(headline, x, by, kind, DEFAULT_NAME)]
     if not isinstance(tables, list):
         raise InputError("write each figure as a table [[figure]].")
     specs = []
@@ -48,13 +50,14 @@ def figure_specs(config: Config, headline: tuple[str, ...]) -> list[FigureSpec]:
         for key, value in table.items():
             values[key] = (
                 tuple(map(str, value if isinstance(value, list) else [value]))
-                if key in ("x", "y")
+                if key in ("x", "y", "by")
                 else str(value)
             )
         specs.append(spec := FigureSpec(**values))
         check_keys({spec.kind: None}, KINDS, "a figure's kind")
-        varied = {name: None for name in (*spec.x, spec.by) if name.startswith(("simulate.", "options."))}
-        check_keys(varied, axes, "[grid]")
+        check_keys(
+            {n: None for n in spec.x + spec.by if n.startswith(("simulate.", "options."))}, axes, "[grid]"
+        )
     return specs
 
 
@@ -63,15 +66,15 @@ def summary(spec: FigureSpec, results: "DataFrame") -> "DataFrame":
     import pandas as pd
 
     results = results[results.status != "failed"]
-    check_keys(
-        dict.fromkeys(name for name in spec.columns() if spec.kind != "trees" or name == spec.by),
-        list(results.columns),
-        "the table",
-    )
+    ys = ("tree",) if spec.kind == "trees" else spec.y
+    needed = [f"{p}{y}{s}" for y in ys for p, s in (("true_", ""), ("", "_low")) if spec.kind == "coverage"]
+    check_keys(dict.fromkeys([*ys, *spec.x, *spec.by, *needed]), list(results.columns), "the table")
     x = results[list(spec.x or ["name"])].bfill(axis=1).iloc[:, 0]
-    keys = pd.DataFrame({"by": results[spec.by] if spec.by else "", "x": x})
+    if spec.kind == "information" and x.dtype.kind not in "fiu":
+        raise InputError("a figure of information needs the number of sites as its x.")
+    keys = pd.DataFrame({"by": _joined(results, spec.by), "x": x})
     parts = []
-    for y in ("tree",) if spec.kind == "trees" else spec.y:
+    for y in ys:
         ends = {end: pd.to_numeric(results.get(f"{y}_{end}", np.nan)) for end in ("low", "high")}
         marks = keys.assign(
             value=results[y] if y == "tree" else pd.to_numeric(results[y], errors="coerce"), **ends, n=1
@@ -86,21 +89,30 @@ def summary(spec: FigureSpec, results: "DataFrame") -> "DataFrame":
     ]
 
 
+def _joined(results: "DataFrame", columns: Sequence[str]) -> Any:
+    """Each row's values in these columns, as one label."""
+    return (
+        results[list(columns)].apply(lambda row: ", ".join(map(str, row.dropna())), axis=1) if columns else ""
+    )
+
+
 def _against(marks: "DataFrame", results: "DataFrame", case: str) -> "DataFrame":
     """x becomes the same job's value in another case."""
     check_keys({case: None}, list(results.get("case", [])), "[[case]]")
-    jobs = results.get("file", results.name) + "/" + results.replicate.astype(str)
-    theirs = dict(zip(jobs[results.case == case], marks.value[results.case == case], strict=True))
+    own = results[results.case == case].dropna(axis=1, how="all")
+    jobs = _joined(results, [name for name in own if "." in name or name in ("file", "replicate")])
+    theirs = dict(zip(jobs[own.index], marks.value[own.index], strict=True))
     return marks.assign(x=jobs.map(theirs))[results.case != case]
 
 
 def _grouped(marks: "DataFrame", kind: str, has_x: bool) -> "DataFrame":
     """A median has its quartiles; a mean or a share has two standard errors on each side."""
     if kind == "coverage":
-        marks = marks.assign(value=((marks.low <= marks.truth) & ~(marks.high < marks.truth)) * 1.0)
+        held = (marks.low <= marks.truth) & ~(marks.high < marks.truth)
+        marks = marks.assign(value=(held * 1.0).where(marks.low.notna() & marks.truth.notna()))
     elif kind == "undetermined":
         marks = marks.assign(value=marks.value.isna() * 1.0)
-    groups = marks.assign(x=marks.x if has_x else "all").groupby(["by", "x"], sort=False).value
+    groups = marks.assign(x=marks.x if has_x else "all").groupby(["by", "x"], sort=False, dropna=False).value
     if kind in ("median", "information"):
         table = groups.agg(
             value="median", low=lambda v: v.quantile(0.25), high=lambda v: v.quantile(0.75), n="count"

@@ -54,9 +54,7 @@ class Worker:
         try:
             rows = yield from self._rows(task)
         except Exception as error:
-            return record | failure(
-                str(error) if isinstance(error, InputError) else repr(error), isinstance(error, InputError)
-            )
+            return record | failure(error)
         return record | {"rows": [{key: _storable(value) for key, value in row.items()} for row in rows]}
 
     def simulation(self, task: Task) -> Plan[Simulation | None]:
@@ -83,9 +81,12 @@ class Worker:
         return [row | truth for row in rows]
 
 
-def failure(message: str, final: bool) -> Table:
-    """Bad input would fail again. Anything else, such as a lack of memory, is tried again by a rerun."""
-    return {"rows": [{"status": "failed", "message": message}], "retry": not final}
+def failure(error: Exception) -> Table:
+    return {
+        "rows": [
+            {"status": "failed", "message": str(error) if isinstance(error, InputError) else repr(error)}
+        ]
+    }
 
 
 def _storable(value: Any) -> Any:

@@ -15,10 +15,10 @@ from jaxphylo.io.files import Files, write_files
 from jaxphylo.io.tables import data_frame, file_stems, tsv
 from jaxphylo.sweeps.analyses import ANALYSES
 from jaxphylo.sweeps.config import Config, Table
-from jaxphylo.sweeps.figures import FigureSpec, draw, figure_specs, summary
+from jaxphylo.sweeps.figures import DEFAULT_NAME, FigureSpec, draw, figure_specs, summary
 from jaxphylo.sweeps.inputs import input_digests
 from jaxphylo.sweeps.jobs import Worker
-from jaxphylo.sweeps.store import Store
+from jaxphylo.sweeps.store import Store, succeeded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,7 +43,7 @@ class SweepResult(Shown):
     def summary(self, figure: int = 0) -> "DataFrame":
         """The numbers in one of the config's figures."""
         spec, table = self.figures[figure], self.to_frame()
-        if spec.name == "results":
+        if spec.name == DEFAULT_NAME:
             # The default figure shows whichever of the usual results this model has.
             spec = replace(spec, y=tuple(name for name in spec.y if name in table) or ("lnL",))
         return summary(spec, table)
@@ -99,9 +99,7 @@ class Sweep:
         self.config, self._worker = config, Worker(config)
         with naming(config.source):
             self._specs = figure_specs(config, ANALYSES[config.analysis].headline)
-        self._stems = file_stems(
-            [Path(TABLE).stem, *(spec.name.replace("results", "summary") for spec in self._specs)]
-        )[1:]
+        self._stems = file_stems([Path(TABLE).stem, *(spec.name for spec in self._specs)])[1:]
         index, count = _parse_shard(shard or "1/1")
         outputs = [TABLE, *(stem + end for stem in self._stems for end in (".png", ".tsv"))]
         self._store = (
@@ -109,17 +107,17 @@ class Sweep:
             if out is None
             else Store(Path(out).expanduser(), config, input_digests(config), outputs, force)
         )
-        self._records = self._store.read() if self._store else {}
+        self._records: dict[str, Table] = {}
+        done = (
+            {key for key, record in self._store.read().items() if succeeded(record)} if self._store else set()
+        )
+        numbered = enumerate(config.tasks(), start=1)
         self.todo = [
-            task
-            for number, task in enumerate(config.tasks(), start=1)
-            if number % count == index % count and self._records.get(task.key, {"retry": True}).get("retry")
+            task for number, task in numbered if number % count == index % count and task.key not in done
         ]
         self._notes = []
-        if self._records:
-            self._notes.append(
-                f"Found {counted(len(self._records), 'job')} done, and ran {len(self.todo):,}."
-            )
+        if done:
+            self._notes.append(f"Found {counted(len(done), 'job')} done, and ran {len(self.todo):,}.")
         if self._store and self._store.damaged and self.todo:
             self._notes.append(
                 f"{counted(self._store.damaged, 'stored record')} had been cut short; such jobs are run "
@@ -136,12 +134,13 @@ class Sweep:
         for record in records:
             if self._store:
                 self._store.add(record)
-            self._records[record["key"]] = record
+            else:
+                self._records[record["key"]] = record
             yield record
 
     def finish(self) -> SweepResult:
         """With the other shards' jobs too. Once all are there, the table and figures are written."""
-        records, config = (self._store.read() if self._store else {}) | self._records, self.config
+        records, config = self._store.read() if self._store else self._records, self.config
         rows, missing = [], 0
         for task in config.tasks():
             missing += task.key not in records

@@ -139,3 +139,14 @@ def test_the_accelerators_layout_gives_the_same_ancestors(monkeypatch):
         expected.sequences,
         pytest.approx(expected.probability, abs=1e-3),
     )
+
+
+def test_a_node_next_to_a_row_with_no_data_stays_where_the_tree_had_it():
+    codons, _ = jp.example()
+    rows = dict(zip("abcd", codons.translate().rows, strict=False)) | {"e": "-" * 285}
+    result = jp.ancestors(rows, "(a:1,b:1,(c:1,(d:3,e:2)x:1):1);")
+    lengths = dict(zip(result.tree.names, result.tree.lengths, strict=True))
+    assert lengths["d"] == pytest.approx(3 * lengths["x"])
+    assert lengths["d"] + lengths["x"] == pytest.approx(
+        jp.fit(rows, "(a,b,(c,(d,e)));", "LG").tree.path_lengths()[3, 2] - lengths["c"], rel=1e-3
+    )

@@ -30,7 +30,13 @@ def test_simulated_files_are_read_back_with_their_truth(jaxphylo, tmp_path):
     )
     assert "already exists" in jaxphylo("simulate", "--out", "o").stderr
 
-    jaxphylo("simulate", "--model", "CS2012", "--taxa", 3, "--out", "s")
+    assert (
+        "is an input"
+        in jaxphylo("simulate", "--tree", "o/truth/replicate2.nwk", "--out", "o", "--force").stderr
+    )
+    for taxa in (5, 3):
+        jaxphylo("simulate", "--model", "CS2012", "--taxa", taxa, "--out", "s", "--force")
+    assert len(list((tmp_path / "s" / "replicate1").iterdir())) == 3
     row = dict(
         zip(
             *(getattr(jp.read_alignment(tmp_path / "s/replicate1.fasta"), k) for k in ("names", "rows")),

@@ -136,6 +136,11 @@ def test_files_may_fail_alone_and_a_folder_refuses_other_inputs_or_configs(tmp_p
         ["'=good.fasta", "converged"],
         ["bad.fasta", "failed"],
     ]
+    (tmp_path / "bad.fasta").write_text(alignment.fasta())
+    assert jp.sweep(config, out).notes == ("Found 1 job done, and ran 1.",)
+    (out / "mine.tsv").write_text("my notes")
+    with pytest.raises(jp.InputError, match=r"mine\.tsv already exists"):
+        jp.sweep(config, out, changes={"figure": [{"name": "mine"}]})
     with pytest.raises(jp.InputError, match="different config"):
         jp.sweep(config, out, changes={"options": {"freqs": "equal"}})
     (tmp_path / "tree.nwk").write_text(tree.newick() + "\n")
@@ -162,6 +167,7 @@ def test_a_crash_is_a_row_and_is_tried_again(config, tmp_path, monkeypatch):
         ({"simulate": {}, "grid": {"simulate": {"sites": 3}}}, "list of different values"),
         ({"analysis": "ancestor"}, "Did you mean 'ancestors'"),
         ({"files": "*.nothing"}, "no file"),
+        ({"simulate": {}, "options": {"fix_branches": "false"}}, "without quotes"),
         ({}, "no data"),
     ],
 )
@@ -218,15 +224,16 @@ def test_the_summaries_of_a_table_small_enough_to_count():
             "case": list("aabb"),
             "n": [1, 4, 1, 4],
             "name": "x",
-            "replicate": [1, 2, 1, 2],
+            "replicate": 1,
+            "simulate.sites": [1, 4, 1, 4],
             "status": "converged",
         }
     )
     rows = rows.assign(v=[1, 0.5, 10, 5], v_low=[0, 0.6, 0, 0], v_high=[2, 2, None, 0.2], true_v=0.5)
-    assert summary(FigureSpec(("v",), ("n",), "case", "information"), rows).loss.tolist() == pytest.approx(
+    assert summary(FigureSpec(("v",), ("n",), ("case",), "information"), rows).loss.tolist() == pytest.approx(
         [0, 0, 0.99, 0.99]
     )
-    assert summary(FigureSpec(("v",), (), "case", "coverage"), rows).value.tolist() == [0.5, 0.5]
+    assert summary(FigureSpec(("v",), (), ("case",), "coverage"), rows).value.tolist() == [0.5, 0.5]
     assert summary(FigureSpec(("v",), against="a"), rows)[["x", "value"]].to_numpy().tolist() == [
         [1, 10],
         [0.5, 5],

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count
+from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count, check_flags
 from jaxphylo.core.errors import InputError
 
 MODELS = ("CS2012",)
@@ -30,6 +30,7 @@ class PairOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        check_flags(vars(self), vars(PairOptions))
         check_choice("model", str(self.model).upper(), MODELS)
         check_count("chains", self.chains, MOST_CHAINS, least=2)
         check_count("ess", self.ess, MOST_EFFECTIVE_DRAWS, least=1)

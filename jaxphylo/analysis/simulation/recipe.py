@@ -12,7 +12,7 @@ from jaxphylo.analysis.options import ModelChoice, Options
 from jaxphylo.analysis.pairs.options import MODELS as PAIR_MODELS
 from jaxphylo.analysis.problem import choose_frequencies, require_lengths
 from jaxphylo.core.alignment import MAX_CHARACTERS, MAX_ROWS, Alignment
-from jaxphylo.core.checks import as_mapping, as_number, check_choice, check_count
+from jaxphylo.core.checks import as_mapping, as_number, check_choice, check_count, check_flags
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.observations import PRESENT, encode
 from jaxphylo.core.protein import Protein
@@ -52,6 +52,7 @@ class Recipe:
     values: dict[str, float] = field(init=False)
 
     def __post_init__(self) -> None:
+        check_flags(vars(self), vars(Recipe))
         check_choice("trees", self.trees, TREE_KINDS)
         check_count("taxa", self.taxa, MAX_ROWS, least=2)
         check_count("tree-seed", self.tree_seed or 0, 2**63 - 1)

@@ -88,15 +88,11 @@ def simulate(
     return list(stream_simulations(Recipe(model, **options), replicates, seed))
 
 
-def replicate_names(replicates: int) -> list[str]:
-    check_count("replicates", replicates, MOST_REPLICATES, least=1)
-    return [f"replicate{number:0{len(str(replicates))}}" for number in range(1, replicates + 1)]
-
-
 def stream_simulations(recipe: Recipe, replicates: int, seed: int) -> Iterator[Simulation]:
+    check_count("replicates", replicates, MOST_REPLICATES, least=1)
     check_count("seed", seed, LARGEST_SEED)
-    names = enumerate(replicate_names(replicates))
-    return in_order(stream(simulated(recipe, (seed, index), name) for index, name in names))
+    names = (f"replicate{number:0{len(str(replicates))}}" for number in range(1, replicates + 1))
+    return in_order(stream(simulated(recipe, (seed, index), name) for index, name in enumerate(names)))
 
 
 def simulated(recipe: Recipe, seed: tuple[int, ...], name: str) -> Plan[Simulation]:

@@ -2,7 +2,9 @@
 
 import io
 
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 COLOUR = "#1f5fa8"
 _SYMBOLS = {"omega": "ω", "kappa": "κ", "alpha": "α", "lambda": "λ", "mu": "μ", "theta": "θ", "sigma2": "σ²"}
@@ -12,6 +14,7 @@ _SYMBOLS |= {
     "omega_se": "SE of ω",
     "kappa_se": "SE of κ",
 }
+_SYMBOLS |= {"mask": "share of rows masked", "discard": "share discarded"}
 
 
 def symbol(name: str) -> str:
@@ -20,6 +23,13 @@ def symbol(name: str) -> str:
     return ("true " if name.startswith("simulate.parameters") else "") + _SYMBOLS.get(
         last, last.replace("_", " ")
     )
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    low, high = sorted(axis.get_view_interval())
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 class NotebookFigure(Figure):

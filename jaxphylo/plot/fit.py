@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from jaxphylo.analysis.report import interval_text, value_text
 from jaxphylo.analysis.result import Estimate, FitResult
 from jaxphylo.core.errors import InputError
-from jaxphylo.plot.figure import COLOUR, NotebookFigure, symbol
+from jaxphylo.plot.figure import COLOUR, NotebookFigure, plain_log_ticks, symbol
 from jaxphylo.plot.tree import draw_tree, short_label, tree_height
 
 MOST_NAMED_GENES = 60
@@ -79,7 +78,5 @@ def _draw_intervals(axes: Axes, estimates: Sequence[Estimate], labels: Sequence[
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
         for row in (row for row, each in enumerate(estimates) if each.undetermined):
             axes.text(math.sqrt(left * right), row, "undetermined", ha="center", va="center", color="0.4")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right / left < 200 else (1,)))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    plain_log_ticks(axes.xaxis)
     axes.spines[["right", "top"]].set_visible(False)

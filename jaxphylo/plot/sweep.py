@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxphylo.io.trees import parse_newick
-from jaxphylo.plot.figure import NotebookFigure, symbol
+from jaxphylo.plot.figure import NotebookFigure, plain_log_ticks, symbol
 from jaxphylo.plot.tree import draw_tree, short_label, tree_height
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ MEANINGS = {
     "undetermined": "share with {} undetermined",
     "intervals": "{} and its 95% interval",
     "points": "{}",
+    "bars": "{}",
 }
 
 
@@ -38,9 +39,13 @@ def plot_marks(
     figure = NotebookFigure(figsize=(max(6, 4.6 * columns), 3.9 * rows or 3), layout="constrained")
     figure.suptitle(title, parse_math=False)
     for place, (y, own) in enumerate(panels, start=1):
-        axes = figure.add_subplot(rows, columns, place)
+        axes = figure.add_subplot(
+            rows, columns, place, sharey=figure.axes[0] if kind == "bars" and place > 1 else None
+        )
         axes.set(xscale="log" if "x" in log else "linear", yscale="log" if "y" in log else "linear")
         _draw_panel(axes, own, kind)
+        for axis in (axis for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"):
+            plain_log_ticks(axis)
         x = " or ".join(each.replace("{y}", symbol(y)) if "{y}" in each else symbol(each) for each in xs)
         axes.set_xlabel("" if x == "case" else x, parse_math=False)
         axes.set_ylabel(MEANINGS[kind].format(symbol(y)), parse_math=False)
@@ -48,16 +53,14 @@ def plot_marks(
             ends = [own.x.min(), own.x.max()]
             axes.plot(ends, ends, color="0.6", linestyle="--", linewidth=0.8, zorder=0)
         if by and (place == 1 or kind == "information"):
-            legend = axes.legend(
-                title=None if by == ("case",) else ", ".join(map(symbol, by)), frameon=False, fontsize=9
-            )
+            legend = axes.legend(title=None if by == ("case",) else ", ".join(map(symbol, by)), fontsize=9)
             for text in (legend.get_title(), *legend.get_texts()):
                 text.set_parse_math(False)
     return figure
 
 
 def _draw_panel(axes: Axes, marks: "DataFrame", kind: str) -> None:
-    numeric = marks.x.dtype.kind in "fiu"
+    numeric = marks.x.dtype.kind in "fiu" and kind != "bars"
     categories = {each: place for place, each in enumerate(dict.fromkeys(marks.x))}
     groups = list(marks.groupby("by", sort=False))
     for number, (label, own) in enumerate(groups):
@@ -67,6 +70,9 @@ def _draw_panel(axes: Axes, marks: "DataFrame", kind: str) -> None:
         label = f" {short_label(str(label))}" + (
             "" if loss is None else f": {loss:.1%} of the information lost"
         )
+        if kind == "bars":
+            axes.bar(places, own.value, 0.6 / len(groups), label=label, **style)
+            continue
         line = "-" if numeric and kind not in ("points", "intervals") else ""
         axes.plot(
             places,

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-KINDS = ("median", "mean", "coverage", "undetermined", "information", "points", "intervals", "trees")
+ONE_FOR_EACH_ROW = ("points", "bars", "intervals", "trees")
+KINDS = ("median", "mean", "coverage", "undetermined", "information", *ONE_FOR_EACH_ROW)
 DEFAULT_NAME = "summary"
 
 
@@ -81,7 +82,7 @@ def summary(spec: FigureSpec, results: "DataFrame") -> "DataFrame":
         )
         if spec.against:
             marks = _against(marks, results, spec.against)
-        elif spec.kind not in ("points", "intervals", "trees"):
+        elif spec.kind not in ONE_FOR_EACH_ROW:
             marks = _grouped(marks.assign(truth=results.get(f"true_{y}", np.nan)), spec.kind, bool(spec.x))
         parts.append(marks.assign(y=y))
     return pd.concat(parts, ignore_index=True)[

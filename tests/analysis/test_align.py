@@ -218,3 +218,11 @@ def test_tags_placeholders_and_a_fixed_indel_rate_do_not_make_strangers_related(
 def test_a_partial_copy_is_not_at_distance_zero():
     hinged = replace(ALPHA, coordinates=np.vstack([ALPHA.coordinates[:70], ALPHA.coordinates[70:] @ TURN]))
     assert jp.align(ALPHA, hinged, structure_only=True).status == "undetermined"
+
+
+def test_a_slight_chance_of_being_strangers_does_not_move_a_distance(published):
+    lamprey = published / "structures" / "globins" / "2LHB.pdb.gz"
+    means = [
+        jp.align(ALPHA, lamprey, sequence_only=True, seed=seed).parameters["t"].mean for seed in range(3)
+    ]
+    assert means == pytest.approx([1.05] * 3, abs=0.04)

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from jaxphylo.analysis.pairs.alignments import Columns, matched_pairs
 from jaxphylo.analysis.pairs.superpositions import placed
 from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.inference.modes import Mode
 from jaxphylo.inference.tasks import Plan
 from jaxphylo.models.pair import log_prior
 
@@ -20,6 +21,8 @@ LEAST_SIGNAL = 1.92
 SATURATED, FAR = 20.0, 100.0
 # Of t's mean, the largest share that may come from saturated draws.
 PRIORS_SHARE = 0.1
+# A μt at which all residues have been replaced, and the probability that lies beyond an interval's end.
+NO_SURVIVORS, IMPROBABLE = 10.0, 0.025
 
 # From which side the data themselves limit t.
 Bounds = Literal["above", "only below", "neither"]
@@ -42,6 +45,19 @@ def overlap(target: Target, columns: Columns, pose: Float[np.ndarray, "7"]) -> f
     length = min(np.sqrt(np.prod(lengths)), 1.5 * min(lengths))
     reach = max(1.24 * np.cbrt(length - 15) - 1.8, 0.5)
     return float((1 / (1 + (separations(target, columns, pose) / reach) ** 2)).sum() / length)
+
+
+def without_strangers(target: Target, modes: list[Mode]) -> list[Mode]:
+    """Drop the mode in which no residue is shared, if it is improbable or the two are assumed related.
+
+    It has the prior's t, near 100, so one draw in a thousand from it would move the mean by a tenth.
+    """
+    rates = target.rates_at(np.array([mode.centre for mode in modes]))
+    strangers, masses = rates["mu"] * rates["t"] > NO_SURVIVORS, np.array([mode.log_mass for mode in modes])
+    share = np.exp(masses - np.logaddexp.reduce(masses)) @ strangers
+    if strangers.all() or (share >= IMPROBABLE and not target.options.assume_related):
+        return modes
+    return [mode for mode, dropped in zip(modes, strangers, strict=True) if not dropped]
 
 
 def held_rates(target: Target) -> set[str]:

@@ -57,7 +57,7 @@ def infer_pair(target: Target, draws_for_matches: int = DRAWS_FOR_MATCHES) -> Pl
 def _infer(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
     if target.library.copied and not {"t", "sigma2"} <= target.options.fixed.keys():
         return (yield from _copies(target, draws_for_matches))
-    modes = yield from search(target)
+    modes = evidence.without_strangers(target, (yield from search(target)))
     peak = modes[0].centre
     in_doubt = target.has_structure and target.held is None and not target.options.assume_related
     if in_doubt and not (yield from looks_related(target, peak)):
@@ -135,7 +135,10 @@ def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[A
     if bounds == "neither":
         known = {"sigma2_t", *fixed, *evidence.held_rates(target)}
         parameters |= {n: replace(s, low=0.0, high=np.inf) for n, s in parameters.items() if n not in known}
-    unaided = not (target.has_structure or options.fixed or options.priors) and target.held is None
+    unaided = (
+        not (target.has_structure or options.fixed or options.priors or options.assume_related)
+        and target.held is None
+    )
     status, message = _verdict(target, sampler, parameters, converged)
     return AlignResult(
         target,

@@ -104,7 +104,7 @@ class Dataset:
 
         Share them as the input did, else equally.
         """
-        informed = count_spanning(self.tree, self.codes.any(1, keepdims=True), np.ones(1)) > 0
+        informed = count_spanning(self.tree, self.codes.max(1, keepdims=True) > 0, np.ones(1)) > 0
         if informed[:-1].all() or not informed.any():
             return lengths
         given = self.tree.lengths if (self.tree.lengths[:-1] > 0).all() else np.ones(len(lengths))

@@ -181,7 +181,7 @@ class Distances(Analysis):
         result = family.result(self.values["join_undetermined"])
         unknown = int(np.isinf(result.high).sum()) // 2
         row = {
-            "name": "family",
+            "name": case.simulation.name if case.simulation else "family",
             "status": result.status,
             "undetermined_pairs": unknown,
             "message": result.message,

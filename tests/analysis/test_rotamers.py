@@ -69,4 +69,14 @@ def test_with_no_alignment_one_is_made_and_sequences_are_added():
     made = jp.rotamers(STRUCTURES, sequences=[extra])
     assert (made.names, made.kinds[-1], "FAMSA" in made.notes[0]) == ((*STRUCTURES, "extra"), "protein", True)
     assert len({row.rindex("W") for row in made.translate().rows}) == 1
-    assert jp.rotamers(STRUCTURES, made.select(range(3)).translate(), [extra]).rows == made.rows
+    given = dict(zip(STRUCTURES, made.translate().rows, strict=False)) | {"empty": "-" * len(made.rows[3])}
+    added = jp.rotamers(
+        STRUCTURES, given, [extra, jp.Protein("longer", HORSE.sequence[:70] + "WWW" + HORSE.sequence[70:])]
+    )
+    rows = added.translate().rows
+    assert ([row[73:82].count("---") for row in rows[:3]], rows[4].replace("-", "")) == (
+        [1, 1, 1],
+        extra.sequence,
+    )
+    assert rows[4].index("W") == rows[2].index("W") == rows[5].index("W")
+    assert jp.rotamers([HORSE]).rows == (" ".join(rotamer_states(HORSE)),)

@@ -55,7 +55,7 @@ def read_rotamers(structures: Any, alignment: Any, sequences: Any) -> tuple[Alig
         )
     digests = [(protein.source, protein.digest) for protein in proteins + others]
     if alignment is None:
-        rows = dict(zip((p.name for p in proteins + others), _aligned(proteins + others), strict=True))
+        rows = _aligned(proteins + others, {})
         notes = ["No alignment was given, so one was made with FAMSA."] * (len(rows) > 1)
         places, source = [protein.name for protein in proteins], "rotamers"
     else:
@@ -68,8 +68,12 @@ def read_rotamers(structures: Any, alignment: Any, sequences: Any) -> tuple[Alig
         }
         notes, source = [*given.notes], given.source
         digests.append((source, given.digest))
-        rows |= _added(others, rows, source)
         places = _find_rows(proteins, rows, source)
+        if clash := next((protein for protein in others if protein.name in rows), None):
+            raise InputError(f"{clash.source}: {source} already has a row {quoted(clash.name)}. Drop one.")
+        if others:
+            rows = _aligned(others, rows)
+            notes.append("The sequences were added with FAMSA, which may have changed the columns' numbers.")
     for protein, name in zip(proteins, places, strict=True):
         notes += [
             f"{protein.name}: {note}" for note in (*protein.notes, *_lay(protein, rows[name], name, source))
@@ -85,57 +89,27 @@ def _read_as(rows: Mapping[str, list[str]]) -> str | None:
     return None if any(len(token) > 1 for row in rows.values() for token in row) else "protein"
 
 
-def _aligned(proteins: Sequence[Protein]) -> list[list[str]]:
+def _aligned(proteins: Sequence[Protein], rows: dict[str, list[str]]) -> dict[str, list[str]]:
+    """FAMSA's alignment of these proteins, joined to any rows that are already aligned."""
     import pyfamsa
 
-    if len(proteins) == 1:
-        return [list(proteins[0].sequence)]
-    plain = (re.sub("[JOU]", "X", protein.sequence).encode() for protein in proteins)
-    found = pyfamsa.Aligner().align(
-        [pyfamsa.Sequence(b"%d" % number, each) for number, each in enumerate(plain)]
-    )
-    rows = []
-    for row, protein in zip(sorted(found, key=lambda row: int(row.id)), proteins, strict=True):
-        letters = iter(protein.sequence)
-        rows.append([symbol if symbol == "-" else next(letters) for symbol in row.sequence.decode()])
-    return rows
+    def text(tokens: Iterable[str]) -> bytes:
+        return re.sub("[JOU?*]", "X", "".join(token[0] for token in tokens)).encode()
 
+    every = rows | {protein.name: list(protein.sequence) for protein in proteins}
+    numbered = [(b"%d" % number, text(row)) for number, row in enumerate(every.values())]
+    aligner = pyfamsa.Aligner()
+    found = aligner.align([pyfamsa.Sequence(*each) for each in numbered[len(rows) :]])
+    if filled := [pyfamsa.GappedSequence(*each) for each in numbered[: len(rows)] if each[1].strip(b"-")]:
+        found = aligner.align_profiles(pyfamsa.Alignment(filled), found)
+    gapped = {int(row.id): row.sequence.decode() for row in found}
 
-def _added(others: list[Protein], rows: dict[str, list[str]], source: str) -> dict[str, list[str]]:
-    """Further sequences, each threaded onto the alignment's columns, which stay as they are."""
-    if not others:
-        return {}
-    from Bio.Align.substitution_matrices import load
+    def laid(row: list[str], pattern: str) -> list[str]:
+        tokens = (token for token in row if token != "-")
+        return [symbol if symbol == "-" else next(tokens) for symbol in pattern]
 
-    scores = load("BLOSUM62")
-
-    def numbers(letters: Iterable[str]) -> np.ndarray:
-        return np.array(
-            [scores.alphabet.find(token[0] if token[0] in scores.alphabet else "X") for token in letters]
-        )
-
-    present = np.array([[token != "-" for token in row] for row in rows.values()])
-    profile = sum(
-        np.asarray(scores)[numbers(row)] * mask[:, None]
-        for row, mask in zip(rows.values(), present, strict=True)
-    )
-    added = {}
-    for protein in others:
-        if protein.name in rows:
-            raise InputError(
-                f"{protein.source}: {source} already has a row {quoted(protein.name)}. Drop one."
-            )
-        gains = np.asarray(profile).T[numbers(protein.sequence)] / len(rows) + 4 * present.mean(0)
-        residues, columns = matched_pairs(best_columns(gains))
-        if len(residues) < len(protein):
-            raise InputError(
-                f"{protein.source}: {quoted(protein.name)} has residues that fit no column of {source}. "
-                "Add it to the alignment with your aligner, or drop --alignment."
-            )
-        row = np.full(present.shape[1], "-")
-        row[columns] = list(protein.sequence)
-        added[protein.name] = row.tolist()
-    return added
+    empty = "-" * len(gapped[len(rows)])
+    return {name: laid(row, gapped.get(number, empty)) for number, (name, row) in enumerate(every.items())}
 
 
 def _letters(row: list[str]) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
+from jaxphylo.core.showing import unwrapped
+
 Rows = list[list[str]]
 WIDTH = 100
 MOST_IN_NOTEBOOK = 30
@@ -42,7 +44,7 @@ class Page(NamedTuple):
             f"<b>{escape(self.title)}</b>",
             "<table>" + "".join(f"<tr>{row}</tr>" for row in cells) + "</table>",
             *(f"<p>{escape(text)}</p>" for text in (more, *self.paragraphs[:most], *self.notes) if text),
-            *(["<pre>" + escape("\n".join(self.verbatim)) + "</pre>"] if self.verbatim else []),
+            *([unwrapped(escape("\n".join(self.verbatim)))] if self.verbatim else []),
         ]
         # The classes keep MathJax from reading a name with two dollar signs as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -23,6 +23,12 @@ _COLOUR_OF = {letter: colour for letters, colour in _COLOURS.items() for letter 
 _LINE, _WIDTH = 16, 420
 
 
+def unwrapped(html: str) -> str:
+    """Notebooks wrap even preformatted text, which would take columns apart."""
+    style = "white-space:pre;word-wrap:normal;word-break:normal;overflow-x:auto;line-height:1.25"
+    return f'<pre style="{style}">{html}</pre>'
+
+
 def alignment_html(title: str, names: Sequence[str], sites: Sequence[Sequence[tuple[str, str]]]) -> str:
     """`sites` has each row's first few, as its text and the amino acid that colours it."""
     width = max(len(text) for row in sites for text, _ in row)
@@ -40,7 +46,7 @@ def alignment_html(title: str, names: Sequence[str], sites: Sequence[Sequence[tu
         f"{escape(name[:margin].ljust(margin))}  {''.join(cell(*site) for site in row)}"
         for name, row in zip(names, sites, strict=True)
     ]
-    body = '<pre style="white-space:pre;overflow-x:auto;line-height:1.25">' + "\n".join(lines) + "</pre>"
+    body = unwrapped("\n".join(lines))
     return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b>{body}</div>'
 
 

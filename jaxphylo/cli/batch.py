@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from jaxphylo.cli.memory import reuse_freed_memory
 from jaxphylo.cli.output import Output, json_line, with_progress
 from jaxphylo.io.files import Files
 
@@ -30,6 +31,8 @@ class Batch:
         from jaxphylo.io.trees import read_tree
 
         self.several, self._output, self._suffixes = len(alignments) > 1, output, suffixes
+        if self.several:
+            reuse_freed_memory()
         self.inputs: list[Any] = (
             alignments if self.several else [read_alignment(alignments[0], read_as=read_as)]
         )

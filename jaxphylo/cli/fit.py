@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from jaxphylo.cli.batch import Batch
+from jaxphylo.cli.memory import reuse_freed_memory
 from jaxphylo.cli.options import Alignments, Donors, FitOptions, FixBranches, TreeFile
 from jaxphylo.cli.output import Output
 from jaxphylo.io.files import Files
@@ -38,6 +39,7 @@ def fit(
 
 def tree(alignments: Alignments, *, options: FitOptions, output: Output) -> None:
     """Search for the maximum-likelihood tree."""
+    reuse_freed_memory()
     batch = Batch(alignments, None, options.read_as, output, GENE_SUFFIXES)
 
     from jaxphylo.analysis.tree_search import stream_trees

@@ -1,8 +1,6 @@
 """The `jaxphylo` command."""
 
-import ctypes
 import gc
-import platform
 import sys
 from typing import Annotated
 
@@ -40,18 +38,7 @@ def _jaxphylo(
     """Fast phylogenetic likelihoods: omega and kappa from codons or proteins; distances from structures."""
 
 
-def _reuse_freed_memory() -> None:
-    """glibc hands each job's buffers back to the system, and faulting them in again takes a third of the
-    time.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting, value in ((trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
-
-
 def main() -> None:
-    _reuse_freed_memory()
     # Looking for garbage among JAX's modules, as they load and again at exit, would cost a fifth of a fit.
     gc.set_threshold(200_000)
     # A console that has no ω must not end the run.

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from jaxphylo.cli.memory import reuse_freed_memory
 from jaxphylo.cli.output import json_line, with_progress
 from jaxphylo.core.wording import naming
 
@@ -39,6 +40,7 @@ def sweep(
             {} if seed is None else {"seed": seed}
         )
     checked = Config.read(config, reduced, overruled)
+    reuse_freed_memory()
     out = out or Path(Path(config).stem + "-reduced" * reduced)
 
     from jaxphylo.sweeps.run import Sweep

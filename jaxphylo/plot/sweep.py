@@ -28,7 +28,7 @@ MEANINGS = {
 
 
 def plot_marks(
-    marks: "DataFrame", kind: str, xs: tuple[str, ...], by: tuple[str, ...], title: str, log: str
+    marks: "DataFrame", kind: str, xs: tuple[str, ...], by: tuple[str, ...], title: str, log: str, share: str
 ) -> Figure:
     """One panel for each y, and one colour for each value of `by`. `xs` name the x axis, and may hold {y}."""
     if kind == "trees":
@@ -36,11 +36,11 @@ def plot_marks(
     panels = list(marks.groupby("y", sort=False))
     columns = min(len(panels), 3) or 1
     rows = math.ceil(len(panels) / columns)
-    figure = NotebookFigure(figsize=(max(6, 4.6 * columns), 3.9 * rows or 3), layout="constrained")
+    figure = NotebookFigure(figsize=(max(7.5, 4.6 * columns), 4.3 * rows or 3), layout="constrained")
     figure.suptitle(title, parse_math=False)
     for place, (y, own) in enumerate(panels, start=1):
         axes = figure.add_subplot(
-            rows, columns, place, sharey=figure.axes[0] if kind == "bars" and place > 1 else None
+            rows, columns, place, sharey=figure.axes[0] if "y" in share and place > 1 else None
         )
         axes.set(xscale="log" if "x" in log else "linear", yscale="log" if "y" in log else "linear")
         _draw_panel(axes, own, kind)
@@ -53,7 +53,12 @@ def plot_marks(
             ends = [own.x.min(), own.x.max()]
             axes.plot(ends, ends, color="0.6", linestyle="--", linewidth=0.8, zorder=0)
         if by and (place == 1 or kind == "information"):
-            legend = axes.legend(title=None if by == ("case",) else ", ".join(map(symbol, by)), fontsize=9)
+            heading = None if by == ("case",) else ", ".join(map(symbol, by))
+            # Outside, it hides no marks; but each panel has its own loss of information.
+            outside: dict[str, Any] = (
+                {} if kind == "information" else {"loc": "outside lower center", "ncols": 3}
+            )
+            legend = (figure if outside else axes).legend(title=heading, fontsize=9, frameon=False, **outside)
             for text in (legend.get_title(), *legend.get_texts()):
                 text.set_parse_math(False)
     return figure

@@ -29,6 +29,7 @@ class FigureSpec:
     name: str = ""
     title: str = ""
     log: str = ""
+    share: str = ""
     against: str = ""
 
 
@@ -138,4 +139,6 @@ def draw(spec: FigureSpec, marks: "DataFrame") -> "Figure":
     from jaxphylo.plot.sweep import plot_marks
 
     x = (f"{{y}}, {spec.against}",) if spec.against else spec.x
-    return plot_marks(marks, "points" if spec.against else spec.kind, x, spec.by, spec.title, spec.log)
+    return plot_marks(
+        marks, "points" if spec.against else spec.kind, x, spec.by, spec.title, spec.log, spec.share
+    )

@@ -145,12 +145,10 @@ def tile_width() -> int:
 
 def stack_patterns(parts: Sequence[Patterns], branches: int) -> Patterns:
     """Pad to one bucket of shapes and stack. The floors let most genes on one tree share a bucket."""
-    patterns = bucket(max(np.size(part.counts) for part in parts), 1024)
+    patterns = bucket(max(np.size(part.counts) for part in parts), 512)
     symbols = bucket(max(np.shape(part.schedule.sets)[0] for part in parts), 256)
     _, _, width, _ = np.shape(parts[0].schedule.factors)
-    capacity = bucket(
-        max(int(np.max(part.schedule.steps)) for part in parts), max(max(4 * branches, 128) // width, 16)
-    )
+    capacity = bucket(max(int(np.max(part.schedule.steps)) for part in parts), max(4 * branches // width, 16))
 
     def padded(part: Patterns) -> Patterns:
         sets, steps, tiles, factors, root = map(np.asarray, part.schedule)

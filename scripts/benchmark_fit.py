@@ -14,7 +14,7 @@ from statistics import median
 import jax
 import numpy as np
 from peers import Run, codeml, iqtree, timed
-from real_genes import PRIMATE_TREE, PRIMATES, SINGLE_GENES
+from real_genes import SINGLE_GENES
 
 import jaxphylo as jp
 from jaxphylo.analysis.dataset import prepare
@@ -125,8 +125,6 @@ def real(folder: Path) -> None:
             row(f"{gene.label}, with intervals", [command(files)])
             if gene.tree:
                 row(f"{gene.label}, codeml", [codeml(*gene.read(), folder / gene.label)])
-    batch = [JAXPHYLO, "fit", *(gene.path for gene in PRIMATES), "--tree", PRIMATE_TREE, "--se", "none"]
-    row("331 primate genes, `--se none`", [timed(batch) for _ in range(2)][1:])
 
 
 def scaling(folder: Path) -> None:

@@ -20,13 +20,13 @@ from jaxphylo.analysis.rotamers.sidechains import amino_acid_tree
 from jaxphylo.analysis.tree_search import search_tree
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.states import rotamer_space
+from jaxphylo.core.states import StateSpace, rotamer_space
 from jaxphylo.core.wording import counted
 from jaxphylo.inference.batch import run
 from jaxphylo.inference.tasks import Job, Plan, Vector
 from jaxphylo.io.convert import as_alignment
 from jaxphylo.io.model_files import model_text, read_empirical_model
-from jaxphylo.models.frequencies import state_counts
+from jaxphylo.models.frequencies import equal_frequencies, state_counts
 from jaxphylo.models.process import rate_matrix
 from jaxphylo.models.substitution import Model, noisy_readings, reversible_model
 from jaxphylo.models.training import Form, factorised_form, free_form, sensitivities
@@ -109,7 +109,7 @@ def train(
     factorised = str(model).upper() == ROTAMER_MODEL or (
         model is None and any("rotamers" in each.kinds for each in read)
     )
-    start = _flat_rotamers() if factorised else model
+    start = _flat_model(rotamer_space()) if factorised else model
     unsuited = Options(start, None, code, gamma, None, fix_branches, "none", mask_stops, read_as, seed=seed)
     options = unsuited.suited_to(read[0])
     if other := next((each for each in read if unsuited.suited_to(each).name != options.name), None):
@@ -134,8 +134,8 @@ def train(
     return TrainResult(trained, "converged" if converged else "not_converged", *values, len(read), record)
 
 
-def _flat_rotamers() -> Model:
-    return reversible_model("rotamers", rotamer_space(), 1 - np.eye(55), None, np.full(55, 1 / 55))
+def _flat_model(space: StateSpace) -> Model:
+    return reversible_model("flat", space, 1 - np.eye(len(space.states)), None, equal_frequencies(space))
 
 
 def _example(gene: Gene, options: Options, factorised: bool) -> Plan[_Example]:
@@ -163,10 +163,8 @@ def _free_form(examples: list[_Example], counts: Float[np.ndarray, " states"]) -
 
 def _with_one_term(example: _Example, options: Options) -> _Example:
     """The same lengths and α, under a model with no parameters."""
-    old, space = example.problem, options.substitution.space
-    size = len(space.states)
-    plain = reversible_model("plain", space, 1 - np.eye(size), None, np.full(size, 1 / size))
-    problem = pose(old.dataset, replace(old.options, model=plain))
+    old = example.problem
+    problem = pose(old.dataset, replace(old.options, model=_flat_model(options.substitution.space)))
     return _Example(
         problem,
         problem.start_near(example.point[len(old.parameters) - 2 :], old.tree_at(example.point).lengths),

@@ -190,11 +190,11 @@ def _take(
         if touched.isdisjoint(region := _region(tree, move)):
             chosen.append(move)
             touched |= region
+    ends = _edge_ends(tree)
+    near = {node for move in moves for node in (move.node, move.tail, move.head)}
+    for _ in range(NEARBY):
+        near |= set(ends[np.isin(ends[:, 0], list(near)), 1].tolist())
     while chosen:
-        ends = _edge_ends(tree)
-        near = {node for move in moves for node in (move.node, move.tail, move.head)}
-        for _ in range(NEARBY):
-            near |= set(ends[np.isin(ends[:, 0], list(near)), 1].tolist())
         new_tree, new_index = _regrafted(tree, chosen)
         new = pose(problem.dataset.on(new_tree), problem.options)
         summit = yield from new.optimum(new.start_near(top.point, new_tree.lengths), ROUGH)

@@ -96,7 +96,8 @@ def _files(each: "Simulation") -> Files:
     from jaxphylo.io.structures import pdb_text
     from jaxphylo.io.tables import file_stems
 
-    record = {key: each.to_dict()[key] for key in ("parameters", "site_classes", "provenance")}
+    whole = each.to_dict()
+    record = {key: whole[key] for key in ("parameters", "site_classes", "provenance")}
     files: Files = {
         f"{each.name}.fasta": each.alignment.fasta(),
         f"truth/{each.name}.nwk": each.tree.newick() + "\n",

@@ -17,11 +17,6 @@ OPTIONS = Options("LG", gamma=4, fix={"alpha": 0.8}, se="none")
 WRONG = TRUTH.with_tip_names(np.random.default_rng(0).permutation(TRUTH.tip_names).tolist())
 
 
-def splits(tree):
-    sides = tree.clades()[:, np.argsort(tree.tip_names)]
-    return {side.tobytes() for side in sides ^ sides[:, :1]}
-
-
 def test_a_moves_score_is_the_new_trees_exact_likelihood():
     problem = pose(prepare(PROTEINS, WRONG, OPTIONS), OPTIONS)
     top = run(problem.optimum())
@@ -36,7 +31,7 @@ def test_a_moves_score_is_the_new_trees_exact_likelihood():
 def test_the_true_tree_is_found_from_a_scrambled_one(monkeypatch):
     monkeypatch.setattr(tree_search, "choose_tree", lambda *_: WRONG)
     found = jp.tree(PROTEINS, gamma=4, fix={"alpha": 0.8})
-    assert (found.status, splits(found.tree)) == ("converged", splits(TRUTH))
+    assert (found.status, set(found.tree.splits())) == ("converged", set(TRUTH.splits()))
 
 
 @pytest.mark.parametrize("rows", [2, 3, 4])

@@ -27,6 +27,7 @@ DRAWS_FOR_SIGNAL = 8
 ESS_FOR_TAIL = 2000
 # A larger share of divergent trajectories means that some region may not have been reached.
 MOST_DIVERGENT = 0.05
+UNKNOWN = Summary(None, None, 0.0, np.inf)
 NEAR_SATURATION = "The sequences are near saturation, so t has a long tail that only the prior limits."
 UNRELATED = (
     "The two look unrelated: they superpose no better than different folds do, and the sequences show no "
@@ -61,7 +62,7 @@ def _infer(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
     peak = modes[0].centre
     in_doubt = target.has_structure and target.held is None and not target.options.assume_related
     if in_doubt and not (yield from looks_related(target, peak)):
-        unknown = dict.fromkeys(target.rates_at(peak), Summary(None, None, 0.0, np.inf))
+        unknown = dict.fromkeys(target.rates_at(peak), UNKNOWN)
         matches = yield from _matches(target, peak[None])
         return AlignResult(target, "undetermined", UNRELATED, unknown, matches, peak[POSE], related=False)
     result = yield from _sample(target, modes, draws_for_matches)
@@ -84,12 +85,12 @@ def _copies(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
     letters = [{first.sequence[i], second.sequence[j]} - {"X"} for i, j in np.argwhere(matches)]
     same = target.options.structure_only or all(len(pair) < 2 for pair in letters)
     if same and len(letters) > 0.9 * min(len(first), len(second)) and "t" not in target.options.fixed:
-        zero, unknown = Summary(0.0, 0.0, 0.0, 0.0), Summary(None, None, 0.0, np.inf)
-        parameters = dict.fromkeys(target.rates, unknown) | {"t": zero, "sigma2_t": zero}
+        zero = Summary(0.0, 0.0, 0.0, 0.0)
+        parameters = dict.fromkeys(target.rates, UNKNOWN) | {"t": zero, "sigma2_t": zero}
         message = "The coordinates are the same, so t is 0 and says nothing of the rates."
         return AlignResult(target, "boundary", message, parameters, matches, pose, related=True)
     if target.options.structure_only:
-        nothing = dict.fromkeys((*target.rates, "sigma2_t"), Summary(None, None, 0.0, np.inf))
+        nothing = dict.fromkeys((*target.rates, "sigma2_t"), UNKNOWN)
         message = "Some coordinates are copies, which drift cannot explain. Drop --structure-only."
         return AlignResult(target, "undetermined", message, nothing, matches, pose, related=True)
     alone = replace(target, options=replace(target.options, sequence_only=True))

@@ -21,10 +21,8 @@ def ancestral_accuracy(result: AncestorsResult, simulation: Simulation, code: in
     An amino acid stands for an even guess among its finer states.
     """
     truth = simulation.ancestors
-    nodes = [
-        node for node in result.nodes if node in truth.names and result.tree.names == simulation.tree.names
-    ]
-    if not nodes:
+    nodes = [node for node in result.nodes if node in truth.names]
+    if not nodes or result.tree.names != simulation.tree.names:
         return {}
     found, rows = result.states, [truth.names.index(node) for node in nodes]
     if truth.problem:

@@ -16,7 +16,7 @@ from jaxphylo.models.frequencies import equal_frequencies
 
 
 class History(NamedTuple):
-    """`classes` has each site's class of rate or of ω."""
+    """`classes` has each site's rate class."""
 
     tips: Alignment
     ancestors: Alignment

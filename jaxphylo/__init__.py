@@ -12,6 +12,7 @@ from jaxphylo.core.version import __version__
 if TYPE_CHECKING:
     from jaxphylo.analysis.ancestors import ancestors, ancestors_many
     from jaxphylo.analysis.ancestors_result import AncestorsResult
+    from jaxphylo.analysis.codeml import codeml
     from jaxphylo.analysis.examples import example, example_structures
     from jaxphylo.analysis.fit import fit, fit_many
     from jaxphylo.analysis.likelihood import likelihood
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from jaxphylo.analysis.rotamers.reading import rotamers
     from jaxphylo.analysis.rotamers.result import SideChainResult
     from jaxphylo.analysis.rotamers.sidechains import sidechains
+    from jaxphylo.analysis.selection.result import SelectionResult, SelectionResults
+    from jaxphylo.analysis.selection.selection import selection, selection_many
     from jaxphylo.analysis.simulation.simulate import Simulation, simulate
     from jaxphylo.analysis.train import train
     from jaxphylo.analysis.tree_search import tree
@@ -43,6 +46,8 @@ _HOMES = {
     "FitResult": "analysis.result",
     "FitResults": "analysis.result",
     "Protein": "core.protein",
+    "SelectionResult": "analysis.selection.result",
+    "SelectionResults": "analysis.selection.result",
     "SideChainResult": "analysis.rotamers.result",
     "Simulation": "analysis.simulation.simulate",
     "SweepResult": "sweeps.run",
@@ -50,6 +55,7 @@ _HOMES = {
     "align": "analysis.pairs.align",
     "ancestors": "analysis.ancestors",
     "ancestors_many": "analysis.ancestors",
+    "codeml": "analysis.codeml",
     "distances": "analysis.pairs.distances",
     "example": "analysis.examples",
     "example_structures": "analysis.examples",
@@ -62,6 +68,8 @@ _HOMES = {
     "read_structure": "io.structures",
     "read_tree": "io.trees",
     "rotamers": "analysis.rotamers.reading",
+    "selection": "analysis.selection.selection",
+    "selection_many": "analysis.selection.selection",
     "sidechains": "analysis.rotamers.sidechains",
     "simulate": "analysis.simulation.simulate",
     "sweep": "sweeps.run",
@@ -70,9 +78,10 @@ _HOMES = {
 }
 __all__ = [
     "AlignResult", "Alignment", "AncestorsResult", "DistancesResult", "Estimate", "FitResult", "FitResults",
-    "InputError", "Protein", "SideChainResult", "Simulation", "SweepResult", "Tree", "__version__", "align",
-    "ancestors", "ancestors_many", "distances", "example", "example_structures", "fit", "fit_many",
-    "likelihood", "log_posterior", "paths", "read_alignment", "read_structure", "read_tree", "rotamers",
+    "InputError", "Protein", "SelectionResult", "SelectionResults", "SideChainResult", "Simulation",
+    "SweepResult", "Tree", "__version__", "align", "ancestors", "ancestors_many", "codeml", "distances",
+    "example", "example_structures", "fit", "fit_many", "likelihood", "log_posterior", "paths",
+    "read_alignment", "read_structure", "read_tree", "rotamers", "selection", "selection_many",
     "sidechains", "simulate", "sweep", "train", "tree",
 ]  # fmt: skip
 

@@ -50,17 +50,21 @@ def timed(command: list, folder: Path | None = None, **environment: str) -> Run:
     return Run(time.perf_counter() - began, peak / 1024, done.stdout, user + system)
 
 
-def _plain_names(alignment: Alignment, tree: Tree) -> tuple[list[str], str]:
-    """Short names, and the unrooted tree without lengths, as both peers want them."""
+def _plain_names(alignment: Alignment, tree: Tree, as_given: bool) -> tuple[list[str], str]:
+    """Short names, and the unrooted tree, as both peers want them. Lengths and labels stay if `as_given`."""
     names = {name: f"t{row}" for row, name in enumerate(alignment.names)}
-    tree, _ = match_tree(alignment, tree)
-    parents, keep = tree.parents.copy(), np.ones(len(tree.parents), bool)
-    if len(tree.children[-1]) == 2:
-        inner = next(child for child in tree.children[-1] if tree.children[child])
-        parents[parents == inner], keep[inner] = len(parents) - 1, False
-    parents = np.where(parents < 0, -1, np.cumsum(keep)[parents] - 1)[keep]
-    labels = [names[tree.names[node]] if node in tree.tips else "" for node in np.flatnonzero(keep)]
-    return list(names.values()), Tree.from_parents(parents, labels, np.full(len(parents), np.nan)).newick()
+    tree = unrooted(match_tree(alignment, tree)[0])
+    renamed = [names[name] if node in tree.tips else "" for node, name in enumerate(tree.names)]
+    lengths = tree.lengths if as_given else np.full(len(renamed), np.nan)
+    newick = Tree(tree.parents, tuple(renamed), lengths, tree.labels).newick(labels=as_given)
+    return list(names.values()), newick.replace("#", " #")
+
+
+def unrooted(tree: Tree) -> Tree:
+    if len(tree.children[-1]) != 2:
+        return tree
+    hung = tree.hung_from(next(child for child in tree.children[-1] if tree.children[child]))
+    return hung.keep_tips(hung.tips)
 
 
 def codeml(alignment: Alignment, tree: Tree, folder: Path, code: int = 1, **settings: object) -> Answer:
@@ -72,7 +76,9 @@ def codeml(alignment: Alignment, tree: Tree, folder: Path, code: int = 1, **sett
         # codeml blanks the whole column of a stop, so it gets the data as we mask them.
         data = encode(alignment, codon_space(code), mask_stops=True)
         rows = ["".join(row) for row in np.array(["???", *data.symbols[1:]])[data.codes]]
-    names, newick = _plain_names(alignment, tree)
+    names, newick = _plain_names(
+        alignment, tree, settings.get("fix_blength") == 2 or settings.get("model") == 2
+    )
     lines = [f"{len(rows)} {len(rows[0])}", *(f"{n}  {row}" for n, row in zip(names, rows, strict=True))]
     (folder / "in.phy").write_text("\n".join(lines) + "\n")
     (folder / "in.nwk").write_text(f"{len(rows)} 1\n{newick}\n")
@@ -91,6 +97,14 @@ def codeml(alignment: Alignment, tree: Tree, folder: Path, code: int = 1, **sett
         re.search(rf"{label}\s*(-?[\d.]+)", report) for label in (r"lnL\(.*\):", r"ts/tv\) =", r"dN/dS\) =")
     ]
     return Answer(*(float(match[1]) if match else np.nan for match in found), float(clock.read_text()))
+
+
+def codeml_sites(folder: Path) -> dict[int, float]:
+    """Bayes empirical Bayes' probability of ω > 1 at each site, from the last run in `folder`."""
+    table = (folder / "rst").read_text().rpartition("Bayes Empirical Bayes (BEB) probabilities")[2]
+    last = 2 if "for 4 classes" in table[:40] else 1
+    rows = re.findall(r"^ *(\d+) \S +((?:[01]\.\d{5} +)+)", table, re.MULTILINE)
+    return {int(site): sum(map(float, shares.split()[-last:])) for site, shares in rows}
 
 
 def iqtree(alignment: Path, tree: Path, threads: int, model: str = "GY+FQ", kind: str = "CODON") -> Answer:

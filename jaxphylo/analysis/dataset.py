@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxphylo.analysis.foreground import Groups, group_branches, with_foreground
 from jaxphylo.analysis.joining import MOST_JOINED, neighbour_joining, pairwise_distances
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.parsimony import count_changes, count_spanning
@@ -30,7 +31,10 @@ ACCELERATOR_WIDTH = 32
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`tree` is pruned to the rows and named as they are. `codes` has its tips' distinct columns."""
+    """`tree` is pruned to the rows and named as they are. `codes` has its tips' distinct columns.
+
+    `groups` puts the branches in the groups that may differ in ω.
+    """
 
     alignment: Alignment
     tree: Tree
@@ -41,18 +45,28 @@ class Dataset:
     pattern_of_site: Int[np.ndarray, " sites"]
     devices: int
     notes: tuple[str, ...]
+    groups: Groups
 
     def on(self, tree: Tree) -> "Dataset":
         """The same rows on another tree with the same tips."""
         tip_of_name = {name: tip for tip, name in enumerate(self.tree.tip_names)}
         order = [tip_of_name[name] for name in tree.tip_names]
-        return replace(self, tree=tree, rows_of_tips=self.rows_of_tips[order], codes=self.codes[order])
+        return replace(
+            self,
+            tree=tree,
+            groups=group_branches(tree),
+            rows_of_tips=self.rows_of_tips[order],
+            codes=self.codes[order],
+        )
 
     @cached_property
     def branch_of_node(self) -> Int[np.ndarray, " nodes"]:
-        """Branch 0 is the kernel's identity. A root's two branches are one, carried by the first."""
+        """Branch 0 is the kernel's identity.
+
+        A root's two branches are one, carried by the first, if alike.
+        """
         has_branch = self.tree.parents >= 0
-        if len(below_root := self.tree.children[-1]) == 2:
+        if len(below_root := self.tree.children[-1]) == 2 and not np.ptp(self.groups.of_node[below_root]):
             has_branch[below_root[1]] = False
         return np.where(has_branch, np.cumsum(has_branch), NO_BRANCH)
 
@@ -63,8 +77,7 @@ class Dataset:
 
     @property
     def states(self) -> int:
-        """The number of states, padded to whole vector registers."""
-        return -(-self.observations.sets.shape[1] // 8) * 8
+        return padded_states(self.observations.sets.shape[1])
 
     def by_branch(
         self, by_node: Float[np.ndarray, " nodes"], combine: np.ufunc = np.add
@@ -72,6 +85,10 @@ class Dataset:
         values = np.zeros(self.branches)
         combine.at(values, self.carriers[:-1], by_node[:-1])
         return values
+
+    @property
+    def group_of_branch(self) -> Int[np.ndarray, " branches"]:
+        return self.by_branch(self.groups.of_node, np.maximum).astype(np.int32)
 
     @property
     def carriers(self) -> Int[np.ndarray, " nodes"]:
@@ -83,7 +100,7 @@ class Dataset:
     def by_node(self, by_branch: Float[np.ndarray, " branches"]) -> Float[np.ndarray, " nodes"]:
         """The root's branch is split as the input split it, else equally."""
         values = np.where(self.branch_of_node > 0, by_branch[self.branch_of_node], np.nan)
-        if len(pair := self.tree.children[-1]) == 2:
+        if self.branch_of_node[pair := self.tree.children[-1]].min() == NO_BRANCH:
             given = self.tree.lengths[pair]
             values[pair] = values[pair[0]] * (
                 given / given.sum() if given.min() >= 0 and given.sum() > 0 else 0.5
@@ -137,6 +154,11 @@ class Dataset:
         return stack_patterns(
             [Patterns(s, self.counts[p]) for s, p in zip(schedules, parts, strict=True)], self.branches
         )
+
+
+def padded_states(states: int) -> int:
+    """To whole vector registers."""
+    return -(-states // 8) * 8
 
 
 def tile_width() -> int:
@@ -196,7 +218,7 @@ def prepare(alignment: Alignment, tree: Tree, options: Options, devices: int = 1
     observations = encode(
         alignment, options.substitution.space, code=options.code, mask_stops=options.mask_stops
     )
-    matched, match_notes = match_tree(alignment, tree)
+    matched, match_notes = match_tree(alignment, with_foreground(tree, options.foreground, alignment))
     row_of_name = {name: row for row, name in enumerate(alignment.names)}
     rows = np.array([row_of_name[name] for name in matched.tip_names])
     notes = [*alignment.notes, *observations.notes, *tree.notes, *match_notes]
@@ -205,4 +227,5 @@ def prepare(alignment: Alignment, tree: Tree, options: Options, devices: int = 1
     ]:
         notes.append(f"Rows with no data tell nothing about their branches: {first_few(empty)}.")
     patterns = compress_patterns(observations.codes[rows])
-    return Dataset(alignment, matched, observations, rows, *patterns, devices, tuple(notes))
+    groups = group_branches(matched, options.varies, alignment.source)
+    return Dataset(alignment, matched, observations, rows, *patterns, devices, tuple(notes), groups)

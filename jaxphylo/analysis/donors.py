@@ -26,6 +26,7 @@ from jaxphylo.models.parameters import SCALE
 from jaxphylo.models.process import Unit, branch_lengths
 
 FEWEST_DONORS = 2
+FREE_SCALE = float(np.log(SCALE.high))
 NOT_A_GENE = re.compile(
     r"^\.|^readme|\.(nwk|nw|newick|tre|trees?|treefile|md|tsv|csv|log|ctl)$", re.IGNORECASE
 )
@@ -60,16 +61,28 @@ class Donors:
                 )
         return self.ds_tree
 
-    def widen(self, interval: Interval, centre: float) -> Interval:
-        """Add the scatter of genes' own dS to an interval of log ω; without it, under half would cover."""
+    @property
+    def _scatter(self) -> float:
+        return self.spread * np.sqrt(1 + 1 / self.count)
+
+    @property
+    def _quantile(self) -> float:
         from scipy.special import stdtrit
 
-        scatter = self.spread * np.sqrt(1 + 1 / self.count)
+        return stdtrit(self.count - 1, 0.975)
+
+    @property
+    def leeway(self) -> float:
+        """95% of genes have a log dS this near the donors'."""
+        return min(self._quantile * self._scatter, FREE_SCALE)
+
+    def widen(self, interval: Interval, centre: float) -> Interval:
+        """Add the scatter of genes' own dS to an interval of log ω; without it, under half would cover."""
         below, above = (
-            stdtrit(self.count - 1, 0.975) * np.hypot((end - centre) / Z_95, scatter)
+            self._quantile * np.hypot((end - centre) / Z_95, self._scatter)
             for end in (interval.low, interval.high)
         )
-        se = interval.se and float(np.hypot(interval.se, scatter))
+        se = interval.se and float(np.hypot(interval.se, self._scatter))
         return interval._replace(se=se, low=centre - below, high=centre + above)
 
 
@@ -77,7 +90,7 @@ def read_donors(donors: Any, options: Options) -> list[Alignment]:
     """From a folder or a list of alignments. A folder's trees, notes and tables are passed over."""
     if not options.substitution.has_omega or options.fix_branches:
         raise InputError(
-            "--donors sets the branch lengths of M0 or M5. Drop --fix-branches or the other model."
+            "--donors sets the branch lengths of a model with ω. Drop --fix-branches or the other model."
         )
     if isinstance(donors, str | os.PathLike):
         try:
@@ -113,7 +126,7 @@ def fit_donors(alignments: Sequence[Alignment], tree: Tree, options: Options, de
 
     def own_log_scale(rows: dict[str, str]) -> Plan[float | None]:
         problem = pose(
-            prepare(Alignment.from_rows(rows), ds_tree, plain), plain, Borrowed(joint.frequencies, True)
+            prepare(Alignment.from_rows(rows), ds_tree, plain), plain, Borrowed(joint.frequencies, FREE_SCALE)
         )
         own = yield from problem.optimum(tolerance=1e-3)
         # A gene with no silent change has no scale.

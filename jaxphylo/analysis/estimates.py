@@ -10,7 +10,9 @@ from jaxphylo.analysis.result import Estimate
 from jaxphylo.analysis.short_branches import try_other_placements
 from jaxphylo.inference.intervals import Interval, profile_interval, score_errors
 from jaxphylo.inference.tasks import Plan, Summit, Vector, highest, together
+from jaxphylo.models.omega_classes import proportions
 from jaxphylo.models.parameters import OMEGA, Parameter
+from jaxphylo.models.process import omega_classes
 
 # From proteins, ω's profile is flat below 0.001 and above 100, and can have two peaks between.
 OMEGA_GRID = (OMEGA.low, 0.002, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 15.0, OMEGA.high)
@@ -75,10 +77,13 @@ def _other_omega_peaks(problem: Problem, top: Summit) -> Plan[tuple[list[Summit]
 
 
 def find_errors(problem: Problem, optimum: Optimum, parameters: list[Parameter]) -> Plan[Errors]:
+    """Of a model in which ω varies, only the ω that it tests are profiled: each costs several fits."""
+    model = problem.omega_model
+    profiled = [p for p in parameters if not model or p.name in model.tested]
     for _ in range(4):
         top, peaks, spent = optimum
         found = yield from together(
-            profile_interval(problem.climb, top, problem.index(p), peaks) for p in parameters
+            profile_interval(problem.climb, top, problem.index(p), peaks) for p in profiled
         )
         met = highest([top, *(interval.highest for interval in found)])
         if met.value < top.value + REAL_GAIN:
@@ -87,13 +92,16 @@ def find_errors(problem: Problem, optimum: Optimum, parameters: list[Parameter])
         optimum = Optimum(better, (*peaks, better), spent + int(better.evaluations))
     else:
         optimum = optimum._replace(top=optimum.top._replace(converged=False))
-    intervals = dict(zip(parameters, found, strict=True))
+    intervals = dict(zip(profiled, found, strict=True))
     if problem.options.se != "scores" or not parameters:
         return Errors(optimum, intervals)
     errors = yield from score_errors(problem.climb, optimum.top, np.ravel(problem.dataset.shards.counts))
     if errors is None:
         note = "There are too few site patterns for --se scores: it needs more of them than free parameters."
         return Errors(optimum, {p: interval._replace(se=None) for p, interval in intervals.items()}, (note,))
+    intervals = {
+        p: Interval(0.0, np.nan, np.nan, optimum.top) for p in parameters if not p.is_share
+    } | intervals
     return Errors(
         optimum,
         {
@@ -103,12 +111,55 @@ def find_errors(problem: Problem, optimum: Optimum, parameters: list[Parameter])
     )
 
 
-def estimate(problem: Problem, top: Summit, parameter: Parameter, interval: Interval | None) -> Estimate:
+def estimates_of(problem: Problem, top: Summit, intervals: dict[Parameter, Interval]) -> dict[str, Estimate]:
+    """With classes of sites, `omega` is their mean."""
+    estimates = {p.name: _estimate(problem, top, p, intervals.get(p)) for p in problem.reported}
+    if not problem.omega_model or problem.options.by_branch:
+        return estimates
+    own = problem.process.own(top.point)
+    shares = proportions(own[[p.is_share for p in problem.omega_model.parameters]], np).tolist()
+    derived = {
+        f"p{k}": Estimate(share, fixed=f"p{k}" in problem.options.fixed) for k, share in enumerate(shares)
+    }
+    if problem.omega_model.held.keys() & derived.keys():
+        derived.popitem()
+    mean = (
+        {}
+        if len(problem.dataset.groups.names) > 1
+        else {OMEGA.name: omega_classes(top.point, problem.process).means[0]}
+    )
+    rest = {name: each for name, each in estimates.items() if name not in derived}
+    return (
+        {name: Estimate(float(value)) for name, value in mean.items()}
+        | (derived if len(derived) > 1 else {})
+        | rest
+    )
+
+
+def class_rows(problem: Problem, point: Vector) -> tuple[dict[str, float], ...]:
+    """Each class of sites that the model has: its proportion, and its ω."""
+    if not problem.omega_model or problem.options.by_branch:
+        return ()
+    omegas, weights, choice = omega_classes(point, problem.process)
+    rows = zip(weights.tolist(), omegas[choice].tolist(), strict=True)
+    count = len(weights) - any(name[1:].isdecimal() for name in problem.omega_model.held)
+    keys = ("proportion", "omega", "foreground_omega")
+    return tuple(dict(zip(keys, (weight, *values), strict=False)) for weight, values in rows)[:count]
+
+
+def _estimate(problem: Problem, top: Summit, parameter: Parameter, interval: Interval | None) -> Estimate:
     """Back from the logarithm."""
     if not problem.is_free(parameter):
         return Estimate(float(problem.options.fixed[parameter.name]), fixed=True)
     value = float(f"{np.exp(top.point[problem.index(parameter)]):.12g}")
-    if interval is None:
-        return Estimate(value)
+    if interval is None or np.isnan(interval.low):
+        return Estimate(value, interval and interval.se and value * interval.se)
+    # ω₀ ends at 1, and a selected class's ω starts there.
+    least, most = parameter.low * (parameter.low == 1), 1.0 if parameter.high == 1 else np.inf
     low, high = (float(np.exp(min(end, 700))) for end in (interval.low, interval.high))
-    return Estimate(value, interval.se and value * interval.se, low, high if interval.high < 700 else np.inf)
+    return Estimate(
+        value,
+        interval.se and value * interval.se,
+        max(low, least),
+        min(high if interval.high < 700 else np.inf, most),
+    )

@@ -1,6 +1,6 @@
 """`fit` and `fit_many`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxphylo.analysis.genes import Gene, as_batch, stream_genes
@@ -25,6 +25,8 @@ def fit(
     read_as: str | None = None,
     restarts: int = 0,
     seed: int = 0,
+    foreground: str | Sequence[str] | None = None,
+    omega_classes: int | None = None,
 ) -> FitResult:
     """Fit a substitution model and the branch lengths by maximum likelihood.
 
@@ -34,7 +36,8 @@ def fit(
         tree: A `Tree`, a path, Newick text or Biopython's tree. By default the one in the alignment's
             file, else neighbour joining's.
         model: M0, M5, M6, JTT, WAG, LG, ROT55, RAM55, RUM20, or the path of a .toml or .dat file. By
-            default M0, or ROT55 for rotamers.
+            default M0, or ROT55 for rotamers. ω varies in M1a, M2a, M3, M7, M8, M8a, branch, free-ratios,
+            branch-site and branch-site-null.
         freqs: equal, f1x4, f3x4, f61 or amino for codon models; equal or observed for the others.
         code: The NCBI number of the genetic code.
         gamma: The number of gamma rate classes.
@@ -46,11 +49,27 @@ def fit(
         read_as: "codons", "protein" or "rotamers", where the letters alone would mislead.
         restarts: Further climbs from random starts.
         seed: Fixes those starts.
+        foreground: In place of the tree's labels: tips or nodes by name, "clade:A,B", "stem:A,B" or "#LABEL".
+        omega_classes: The number of classes in M3, or in the beta of M7, M8 and M8a.
 
     Raises:
         InputError: The input cannot be used; the message says why.
     """
-    options = Options(model, freqs, code, gamma, fix, fix_branches, se, mask_stops, read_as, restarts, seed)
+    options = Options(
+        model,
+        freqs,
+        code,
+        gamma,
+        fix,
+        fix_branches,
+        se,
+        mask_stops,
+        read_as,
+        restarts,
+        seed,
+        foreground,
+        omega_classes,
+    )
     return next(stream_fits([alignment], tree, options, donors, keep_going=False))
 
 

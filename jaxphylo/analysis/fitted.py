@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxphylo.analysis.dataset import tile_width
+from jaxphylo.analysis.foreground import group_branches, with_foreground
 from jaxphylo.analysis.options import Options
-from jaxphylo.analysis.problem import Problem, padded_terms
+from jaxphylo.analysis.problem import Problem, class_count, coordinates_of, padded_terms
 from jaxphylo.core.tree import Tree
 from jaxphylo.inference.tasks import Job, Plan, Vector
 from jaxphylo.kernels.joint import INNER
@@ -22,7 +23,6 @@ from jaxphylo.kernels.schedule import (
 )
 from jaxphylo.models import nodes as programs
 from jaxphylo.models.gamma import gamma_series
-from jaxphylo.models.parameters import ALPHA, SCALE
 from jaxphylo.models.process import Process
 
 # A block has at most this many patterns, and about this many rows where the tree is large.
@@ -45,6 +45,10 @@ class Fitted:
         """With the point's parameters, and this tree's lengths."""
         dataset, first = problem.dataset, len(problem.parameters)
         process = problem.process._replace(units=np.zeros(len(_by_branch(tree.lengths)), np.int32))
+        if process.layout is not None:
+            process = process._replace(
+                layout=process.layout._replace(groups=_by_branch(dataset.groups.of_node))
+            )
         sets = dataset.observations.sets @ problem.options.substitution.readings(problem.frequencies).T
         point = np.concatenate([point[: first - 1], [0], np.sqrt(_by_branch(tree.lengths))])
         return cls(tree, point, process, sets, dataset.codes, dataset.pattern_of_site)
@@ -53,10 +57,16 @@ class Fitted:
     def plain(cls, options: Options, frequencies: Float[np.ndarray, " states"], tree: Tree) -> "Fitted":
         """With no data yet: at the tree's own lengths, and the parameters fixed or else at their starts."""
         model, roots = options.substitution, np.sqrt(_by_branch(np.nan_to_num(tree.lengths)))
-        size = len(model.space.states)
-        terms = padded_terms(model.terms(frequencies), -(-size // 8) * 8)
-        logs = np.log([options.fixed.get(p.name, p.start) for p in (*model.parameters, ALPHA, SCALE)])
-        process = Process(terms, gamma_series(options.classes), np.zeros(len(roots), np.int32))
+        groups = group_branches(with_foreground(tree, options.foreground), options.varies, tree.source)
+        omega_model = options.omega_model(groups.names)
+        parameters, held = coordinates_of(options, omega_model)
+        logs = [held.get(p.name, p.coordinate(p.start)) for p in parameters]
+        process = Process(
+            padded_terms(model.terms(frequencies)),
+            gamma_series(options.classes),
+            np.zeros(len(roots), np.int32),
+            omega_model.layout(_by_branch(groups.of_node)) if omega_model else None,
+        )
         nothing = np.zeros((len(tree.tips), 0), int)
         return cls(tree, np.append(logs, roots), process, model.readings(frequencies).T, nothing, nothing[0])
 
@@ -82,7 +92,9 @@ class Fitted:
     @property
     def block_bytes(self) -> int:
         vectors = np.size(self.process.units) * (self._block_size + np.size(self.process.terms.frequencies))
-        return 8 * 8 * self.process.classes * vectors * np.size(self.process.terms.frequencies)
+        return (
+            8 * 8 * class_count(self.point, self.process) * vectors * np.size(self.process.terms.frequencies)
+        )
 
     def _parts(self) -> Iterator[Int[np.ndarray, "tips block"]]:
         for first in range(0, self.codes.shape[1], size := self._block_size):

@@ -10,6 +10,7 @@ import jax
 from jaxphylo.analysis.dataset import choose_tree
 from jaxphylo.analysis.donors import Donors, fit_donors, read_donors
 from jaxphylo.analysis.fitting import Solution, fit_gene
+from jaxphylo.analysis.omega_fitting import fit_omega_model
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.problem import require_lengths
 from jaxphylo.analysis.provenance import provenance
@@ -34,7 +35,8 @@ class Gene(NamedTuple):
 
     def fitted(self, options: Options) -> Plan[Solution]:
         tree = choose_tree(self.alignment, self.tree, options)
-        return fit_gene(self.alignment, tree, options, self.donors_on(tree), self.devices)
+        fit = fit_omega_model if options.varies else fit_gene
+        return fit(self.alignment, tree, options, self.donors_on(tree), self.devices)
 
 
 def _cpu_devices() -> int:

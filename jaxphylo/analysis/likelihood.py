@@ -1,6 +1,6 @@
 """The log-likelihood as a pure function, for users' own optimisers and samplers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -33,6 +33,8 @@ def likelihood(
     fix_branches: bool = False,
     mask_stops: bool = False,
     read_as: str | None = None,
+    foreground: str | Sequence[str] | None = None,
+    omega_classes: int | None = None,
 ) -> tuple[Callable[[Params], Float[Array, "..."]], Params]:
     """A function from `params` to lnL, and `params` to start from. The arguments are those of `fit`.
 
@@ -43,7 +45,18 @@ def likelihood(
     Given a list of alignments of the same rows, such as candidates from several aligners, the function
     returns one lnL for each, all under the first one's frequencies.
     """
-    options = Options(model, freqs, code, gamma, fix, fix_branches, mask_stops=mask_stops, read_as=read_as)
+    options = Options(
+        model,
+        freqs,
+        code,
+        gamma,
+        fix,
+        fix_branches,
+        mask_stops=mask_stops,
+        read_as=read_as,
+        foreground=foreground,
+        omega_classes=omega_classes,
+    )
     several = isinstance(alignment, list | tuple) and bool(alignment) and not hasattr(alignment[0], "seq")
     alignments = [as_alignment(each, read_as=read_as) for each in (alignment if several else [alignment])]
     options = options.suited_to(alignments[0], "M0")
@@ -61,7 +74,9 @@ def likelihood(
     )
 
     places: dict[str, Any] = {
-        f"log_{p.name}": problem.index(p) for p in problem.parameters if problem.is_free(p)
+        f"{'logit' if p.is_share else 'log'}_{p.name}": problem.index(p)
+        for p in problem.parameters
+        if problem.is_free(p)
     }
     if not fix_branches:
         start = np.concatenate(

@@ -1,4 +1,4 @@
-"""Whether M0 fits proteins well enough for their ω to mean anything.
+"""Whether a codon model fits proteins well enough for their ω to mean anything.
 
 Proteins show ω only through which amino acids follow which. Rates that vary among sites, and unequal
 frequencies, change that too, and on real genes they can move the estimate a thousandfold.
@@ -6,10 +6,12 @@ frequencies, change that too, and on real genes they can move the estimate a tho
 
 from dataclasses import replace
 
+import numpy as np
+
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.problem import Problem, pose
 from jaxphylo.inference.tasks import Plan, Summit
-from jaxphylo.models.parameters import ALPHA
+from jaxphylo.models.process import omega_classes
 
 # Each is a likelihood ratio test at the 1% level: χ² for 19 frequencies, and for α, whose null value is on
 # its bound, an even mixture of χ² and zero.
@@ -18,21 +20,30 @@ GAMMA_GAIN = 2.71
 TOLERANCE = 2e-3
 
 
-def check_m0(problem: Problem, top: Summit) -> Plan[str | None]:
-    """Why M0 fails, or None. The test is the same whatever was fitted: richer models do not repair ω."""
+def check_model(problem: Problem, top: Summit) -> Plan[str | None]:
+    """Why the model fails, or None. M0 is tested whatever was fitted, since richer models do not repair ω.
+
+    Only classes of ω among sites are kept: they must explain the sites as well as classes of rate do.
+    """
     given = problem.options
-    plain = Options(freqs="equal", code=given.code, mask_stops=given.mask_stops)
-    if problem.scheme != "equal" or given.classes > 1 or given.fixed or given.fix_branches:
-        problem = pose(problem.dataset, plain)
-        top = yield from problem.optimum(tolerance=TOLERANCE)
+    simple = Options(freqs="equal", code=given.code, mask_stops=given.mask_stops)
+    plain = simple
+    if given.varies and not given.by_branch:
+        plain = replace(simple, model=given.varies, omega_classes=given.omega_classes)
+    if problem.scheme != "equal" or given.classes > 1 or given.fixed or given.fix_branches or given.by_branch:
+        lengths, problem = problem.tree_at(top.point).lengths, pose(problem.dataset, plain)
+        top = yield from problem.optimum(
+            problem.start_near(top.point, lengths) if plain.varies else None, TOLERANCE
+        )
 
     amino = yield from pose(problem.dataset, replace(plain, freqs="amino")).optimum(top.point, TOLERANCE)
     if (gain := amino.value - top.value) > AMINO_GAIN:
-        return f"their amino acid frequencies are not M0's (lnL gains {gain:.1f}, limit {AMINO_GAIN})"
+        return f"their amino acid frequencies are not the model's (lnL gains {gain:.1f}, limit {AMINO_GAIN})"
 
-    start = top.point.copy()
-    start[problem.index(ALPHA)] = 2.0
-    gamma = yield from pose(problem.dataset, replace(plain, gamma=4)).optimum(start, 10 * TOLERANCE)
+    with_rates = pose(problem.dataset, replace(simple, gamma=4))
+    start = np.append(np.log([omega_classes(top.point, problem.process).means[0]]), [top.point[1], 2.0, 0])
+    start = with_rates.start_near(start, problem.tree_at(top.point).lengths, lift=0)
+    gamma = yield from with_rates.optimum(start, 10 * TOLERANCE)
     if (gain := gamma.value - top.value) > GAMMA_GAIN:
         return f"their rates vary among sites (lnL gains {gain:.1f}, limit {GAMMA_GAIN})"
     return None

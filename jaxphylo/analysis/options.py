@@ -1,7 +1,7 @@
 """The options of a fit, checked before any work starts."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,19 @@ from jaxphylo.io.model_files import BUNDLED_MODELS, read_empirical_model, read_m
 from jaxphylo.io.published_models import PUBLISHED_MODELS, read_published_model
 from jaxphylo.models.codon import m0, m6
 from jaxphylo.models.frequencies import CODON_SCHEMES, OTHER_SCHEMES
-from jaxphylo.models.parameters import ALPHA, MOST_GAMMA_CLASSES, Parameter
+from jaxphylo.models.omega_models import (
+    DEFAULT_CLASSES,
+    LABELLED_MODELS,
+    MOST_CLASSES,
+    OMEGA_MODELS,
+    OmegaModel,
+    omega_model,
+)
+from jaxphylo.models.parameters import ALPHA, KAPPA, MOST_GAMMA_CLASSES, Parameter
 from jaxphylo.models.substitution import Model
 
 CODON_MODELS = {"M0": m0, "M5": m0, "M6": m6}
+_OMEGA_MODELS = {name.upper(): name for name in OMEGA_MODELS}
 ROTAMER_MODEL = "ROT55"
 STANDARD_ERRORS = ("hessian", "scores", "none")
 MOST_RESTARTS = 1000
@@ -44,6 +53,8 @@ class Options:
     read_as: str | None = None
     restarts: int = 0
     seed: int = 0
+    foreground: str | Sequence[str] | None = None
+    omega_classes: int | None = None
     substitution: Model = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -69,14 +80,34 @@ class Options:
         check_count("gamma", self.gamma or 0, MOST_GAMMA_CLASSES)
         check_count("restarts", self.restarts, MOST_RESTARTS)
         check_count("seed", self.seed, LARGEST_SEED)
-        names = [parameter.name for parameter in self.parameters]
+        self._check_omega_model()
+        known = {parameter.name: parameter for parameter in self.parameters}
         for name, value in self.fixed.items():
-            if name not in names:
-                remedy = "Add --gamma K." if name == ALPHA.name else f"It has: {', '.join(names) or 'none'}."
+            # A branch model's parameters are named after the tree's labels, and checked against them.
+            if name not in known and not (self.by_branch and str(name).startswith("omega_")):
+                remedy = "Add --gamma K." if name == ALPHA.name else f"It has: {', '.join(known) or 'none'}."
                 raise InputError(f"--fix {name}: model {self.name} has no such parameter. {remedy}")
-            low, high = (ALPHA.low, ALPHA.high) if name == ALPHA.name else _FIXED_RANGE
-            as_number(f"fix {name}", value, low, high)
+            as_number(f"fix {name}", value, *_allowed(known.get(name)))
         object.__setattr__(self, "fix", {name: float(value) for name, value in self.fixed.items()})
+        _ = self.fixed_coordinates(self.parameters)
+
+    def _check_omega_model(self) -> None:
+        if self.varies and self.classes > 1:
+            raise InputError(f"--gamma does not go with {self.varies}, in which ω varies. Drop one of them.")
+        if self.omega_classes is not None:
+            if self.varies not in DEFAULT_CLASSES:
+                raise InputError(f"--omega-classes is for the models {', '.join(DEFAULT_CLASSES)}.")
+            check_count("omega-classes", self.omega_classes, MOST_CLASSES, least=2)
+        given = (self.foreground,) if isinstance(self.foreground, str) else self.foreground or ()
+        if not isinstance(given, Sequence) or not all(isinstance(each, str) for each in given):
+            raise InputError("foreground takes a name, or a list of names.")
+        if given and self.varies not in LABELLED_MODELS:
+            raise InputError("--foreground is for the branch and branch-site models and tests. Choose one.")
+        object.__setattr__(self, "foreground", tuple(given) or None)
+
+    def require_one_omega(self, user: str) -> None:
+        if self.varies:
+            raise InputError(f"{user} takes a model with one ω, and not {self.varies}. Choose M0.")
 
     def suited_to(self, alignment: Alignment, for_proteins: str = "LG") -> "Options":
         """With the default model for these rows, unless one was named."""
@@ -90,12 +121,35 @@ class Options:
         return str(self.model).upper() == "M5"
 
     @property
+    def varies(self) -> str | None:
+        """The model's name, if it is one in which ω varies among sites or branches."""
+        return _OMEGA_MODELS.get(str(self.model).upper())
+
+    @property
+    def by_branch(self) -> bool:
+        return self.varies in ("branch", "free-ratios")
+
+    def omega_model(self, groups: Sequence[str] = ("",)) -> OmegaModel | None:
+        return omega_model(self.varies, self.omega_classes, groups) if self.varies else None
+
+    def under(self, model: str) -> "Options":
+        """The same options for another codon model, less those that it lacks."""
+        plain = replace(self, model=model, fix=None, foreground=None, omega_classes=None)
+        names = {parameter.name for parameter in plain.parameters} - ({"omega"} if self.varies else set())
+        return replace(
+            plain,
+            fix={name: value for name, value in self.fixed.items() if name in names},
+            foreground=self.foreground if model in LABELLED_MODELS else None,
+            omega_classes=self.omega_classes if model in DEFAULT_CLASSES else None,
+        )
+
+    @property
     def classes(self) -> int:
         return self.gamma or 1
 
     @property
     def name(self) -> str:
-        name = "M5" if self.translates else self.substitution.name
+        name = "M5" if self.translates else self.varies or self.substitution.name
         return f"{name}+G{self.classes}" if self.classes > 1 else name
 
     @property
@@ -104,7 +158,25 @@ class Options:
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
+        if model := self.omega_model():
+            return (*model.own, KAPPA)
         return (*self.substitution.parameters, *([ALPHA] if self.classes > 1 else []))
+
+    def fixed_coordinates(self, parameters: Sequence[Parameter]) -> dict[str, float]:
+        """A proportion's coordinate is its share of what earlier ones leave, so those must be fixed too."""
+        coordinates, left, free = {}, 1.0, None
+        for each in parameters:
+            if each.name not in self.fixed:
+                free = free or (each.name if each.is_share else None)
+                continue
+            value = self.fixed[each.name]
+            if each.is_share:
+                if free or value > left + 1e-9:
+                    remedy = f"Fix {free} too." if free else "The proportions must not sum to more than 1."
+                    raise InputError(f"--fix {each.name} cannot be held as it is. {remedy}")
+                value, left = min(value / max(left, 1e-300), 1), left - value
+            coordinates[each.name] = each.coordinate(value)
+        return coordinates
 
     def record(self) -> dict[str, Any]:
         """The options as plain values, for a result's provenance."""
@@ -117,18 +189,24 @@ class Options:
         }
 
 
+def _allowed(parameter: Parameter | None) -> tuple[float, float]:
+    if parameter is None or (parameter.high == KAPPA.high and parameter.low < 1 and parameter != ALPHA):
+        return _FIXED_RANGE
+    return (0, 1) if parameter.is_share else (parameter.low, parameter.high)
+
+
 def _find_model(model: str | os.PathLike[str] | Model, code: int) -> Model:
     if isinstance(model, Model):
         return model
     name = str(model).upper()
-    if name in CODON_MODELS:
-        return CODON_MODELS[name](code)
+    if name in CODON_MODELS or name in _OMEGA_MODELS:
+        return CODON_MODELS.get(name, m0)(code)
     if name in BUNDLED_MODELS:
         return read_empirical_model(name)
     published, _, folder = str(model).partition(":")
     if published.upper() in PUBLISHED_MODELS:
         return read_published_model(published.upper(), folder)
     if not os.path.exists(str(model)):
-        known = ", ".join((*CODON_MODELS, *BUNDLED_MODELS, *PUBLISHED_MODELS))
+        known = ", ".join((*CODON_MODELS, *OMEGA_MODELS, *BUNDLED_MODELS, *PUBLISHED_MODELS))
         raise InputError(f"--model {model}: no such model or file. Choose {known}, or a .toml or .dat file.")
     return read_model(Path(model), code)

@@ -22,6 +22,7 @@ def paths(through: str, model: ModelChoice = "M0", **options: Any) -> dict[tuple
 
 
 def shortest_paths(through: str, options: Options) -> dict[tuple[str, ...], float]:
+    options.require_one_omega("paths")
     model, through = options.substitution, through.upper()
     owners = model.space.amino_acids
     if not 2 <= len(through) <= MOST_AMINO_ACIDS or not set(through) <= set(owners):

@@ -6,19 +6,20 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxphylo.analysis.dataset import Dataset
+from jaxphylo.analysis.dataset import Dataset, padded_states
 from jaxphylo.analysis.options import Options
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.observations import Observations, encode
 from jaxphylo.core.tree import Tree
-from jaxphylo.core.wording import naming
+from jaxphylo.core.wording import first_few, naming
 from jaxphylo.inference.tasks import Ascent, Climb, Plan, Summit, Surface, Vector
 from jaxphylo.kernels.schedule import pad_to
 from jaxphylo.models.frequencies import count_frequencies, family_frequencies
 from jaxphylo.models.gamma import gamma_series
-from jaxphylo.models.parameters import ALPHA, LONGEST_BRANCH, OMEGA, SCALE, Parameter
-from jaxphylo.models.process import Patterns, Process, Unit, branch_lengths, log_likelihood
+from jaxphylo.models.omega_models import OmegaModel
+from jaxphylo.models.parameters import ALPHA, KAPPA, LONGEST_BRANCH, OMEGA, SCALE, UNIT_OMEGA, Parameter
+from jaxphylo.models.process import Patterns, Process, Unit, branch_lengths, log_likelihood, omega_classes
 from jaxphylo.models.substitution import Model, RateTerms
 
 MOST_BYTES = 16 << 30
@@ -27,10 +28,13 @@ PROTEIN_SHARE_OF_INFORMATION = 0.015
 
 
 class Borrowed(NamedTuple):
-    """Frequencies from other genes. With them, the tree's lengths are dS and are held, up to a `scale`."""
+    """Frequencies from other genes. With them, the tree's lengths are dS and are held, up to a scale.
+
+    `leeway` is how far that scale's logarithm may move.
+    """
 
     frequencies: Float[np.ndarray, " states"]
-    free_scale: bool = False
+    leeway: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,11 @@ class Problem:
     parameters: tuple[Parameter, ...]
     process: Process
     climb: Climb
+    omega_model: OmegaModel | None
+
+    @property
+    def reported(self) -> tuple[Parameter, ...]:
+        return (*self.omega_model.own, KAPPA) if self.omega_model else self.options.parameters
 
     def index(self, parameter: Parameter) -> int:
         return self.parameters.index(parameter)
@@ -79,22 +88,33 @@ class Problem:
             return None
         return np.concatenate([top.point[:first], np.where(stuck, steps, roots)])
 
-    def start_near(self, parameters: Vector, lengths: Float[np.ndarray, " nodes"]) -> Vector:
-        """A start from another fit's parameters and substitutions per site. No free branch starts at zero."""
+    def start_near(
+        self, parameters: Vector, lengths: Float[np.ndarray, " nodes"], lift: float = 0.3
+    ) -> Vector:
+        """A start from another fit's parameters and substitutions per site.
+
+        `lift` keeps branches off zero.
+        """
         first, (start, steps, *_) = len(self.parameters), self.climb.ascent
         per_unit = branch_lengths(np.append(parameters[:first], np.ones(len(start) - first)), self.process)
-        roots = np.maximum(np.sqrt(self.dataset.by_branch(lengths) / per_unit), 0.3 * steps[first:])
-        return np.where(steps > 0, np.append(parameters[:first], roots), start).clip(*self.climb.ascent[2:4])
+        roots = np.maximum(np.sqrt(self.dataset.by_branch(lengths) / per_unit), lift * steps[first:])
+        return self.within(np.append(parameters[:first], roots))
+
+    def within(self, point: Vector) -> Vector:
+        """The nearest point that this problem allows."""
+        start, steps, low, high, *_ = self.climb.ascent
+        return np.where(steps > 0, np.clip(point, low, high), start)
 
     def tree_at(self, point: Vector, unit: Unit = Unit.SUBSTITUTIONS) -> Tree:
         return self.dataset.tree.with_lengths(self.dataset.by_node(branch_lengths(point, self.process, unit)))
 
     def random_start(self, random: np.random.Generator) -> Vector:
         """Parameters, and branch lengths, each up to about twentyfold from the usual start."""
-        start, steps, low, high, *_ = self.climb.ascent
-        first, shifts = len(self.parameters), random.uniform(-3, 3, len(start))
-        moved = np.concatenate([start[:first] + shifts[:first], start[first:] * np.exp(shifts[first:] / 2)])
-        return np.where(steps > 0, np.clip(moved, low, high), start)
+        start, first = self.climb.ascent.start, len(self.parameters)
+        shifts = random.uniform(-3, 3, len(start))
+        return self.within(
+            np.append(start[:first] + shifts[:first], start[first:] * np.exp(shifts[first:] / 2))
+        )
 
     def _why_impossible(self) -> str:
         causes = ["The model allows no path between some observed states; check its zero rates."]
@@ -116,9 +136,9 @@ def pose(dataset: Dataset, options: Options, borrowed: Borrowed | None = None) -
         if borrowed
         else choose_frequencies(dataset.alignment, dataset.observations, options)
     )
-    parameters = (*model.parameters, ALPHA, SCALE)
-    free = {parameter for parameter in options.parameters if parameter.name not in options.fixed}
-    free |= {SCALE} if borrowed and borrowed.free_scale else set()
+    omega_model = options.omega_model(dataset.groups.names)
+    parameters, held = coordinates_of(options, omega_model)
+    leeway = borrowed.leeway if borrowed else 0.0
 
     units = np.full(dataset.branches, Unit.DS if borrowed else Unit.SUBSTITUTIONS, np.int32)
     if borrowed or options.fix_branches:
@@ -131,27 +151,50 @@ def pose(dataset: Dataset, options: Options, borrowed: Borrowed | None = None) -
 
     changes = dataset.changes + 1e-3
     information = {parameter: parameter.information * changes.sum() for parameter in parameters}
-    if OMEGA in information:
-        information[OMEGA] = (
-            OMEGA.information
-            * changes
-            @ np.where(units == Unit.REPLACEMENTS, PROTEIN_SHARE_OF_INFORMATION, 1)
-        )
+    by_group = np.bincount(
+        dataset.group_of_branch,
+        changes * np.where(units == Unit.REPLACEMENTS, PROTEIN_SHARE_OF_INFORMATION, 1),
+    )
+    omegas = omega_model.parameters if omega_model and options.by_branch else [OMEGA]
+    information |= dict(zip(omegas, OMEGA.information * by_group, strict=False))
+    free = [p.name not in held or (p == SCALE and leeway > 0) for p in parameters]
     longest = np.full(dataset.branches, np.sqrt(LONGEST_BRANCH))
     ascent = Ascent(
-        start=np.concatenate([np.log([options.fixed.get(p.name, p.start) for p in parameters]), roots]),
-        steps=np.concatenate([[(p in free) / np.sqrt(information[p] + 0.1) for p in parameters], root_steps]),
-        low=np.concatenate([np.log([p.low for p in parameters]), -longest]),
-        high=np.concatenate([np.log([p.high for p in parameters]), longest]),
+        start=np.append([held.get(p.name, p.coordinate(p.start)) for p in parameters], roots),
+        steps=np.append(free / np.sqrt([information[p] + 0.1 for p in parameters]), root_steps),
+        low=np.concatenate([[p.coordinate(p.low) for p in parameters[:-1]], [-leeway], -longest]),
+        high=np.concatenate([[p.coordinate(p.high) for p in parameters[:-1]], [leeway], longest]),
     )
     process = Process(
-        padded_terms(model.terms(frequencies), dataset.states), gamma_series(options.classes), units
+        padded_terms(model.terms(frequencies)),
+        gamma_series(options.classes),
+        units,
+        omega_model.layout(dataset.group_of_branch) if omega_model else None,
     )
     shards = read_through(model, frequencies, dataset.shards)
-    surface = Surface(
-        log_likelihood, process, shards, np.shape(shards.counts)[1], _working_bytes(dataset, options)
+    size = _working_bytes(dataset, class_count(ascent.start, process))
+    climb = Climb(Surface(log_likelihood, process, shards, np.shape(shards.counts)[1], size), ascent)
+    return Problem(dataset, options, scheme, frequencies, parameters, process, climb, omega_model)
+
+
+def coordinates_of(
+    options: Options, omega_model: OmegaModel | None
+) -> tuple[tuple[Parameter, ...], dict[str, float]]:
+    """The parameters that begin a point, and the coordinates of those that are not estimated."""
+    parameters = (
+        (UNIT_OMEGA, KAPPA, *omega_model.parameters) if omega_model else options.substitution.parameters
     )
-    return Problem(dataset, options, scheme, frequencies, parameters, process, Climb(surface, ascent))
+    parameters, by_model = (*parameters, ALPHA, SCALE), omega_model.held if omega_model else {}
+    estimated = (*omega_model.own, KAPPA) if omega_model else options.parameters
+    if unknown := options.fixed.keys() - {each.name for each in estimated}:
+        names = first_few([each.name for each in estimated], 8)
+        raise InputError(f"--fix {min(unknown)}: on this tree, model {options.name} has only {names}.")
+    held = {p.name: p.coordinate(by_model.get(p.name, p.start)) for p in parameters if p not in estimated}
+    return parameters, held | options.fixed_coordinates(estimated)
+
+
+def class_count(point: Vector, process: Process) -> int:
+    return np.shape(process.gamma_series)[1] * len(omega_classes(point, process).weights)
 
 
 def read_through(model: Model, frequencies: Float[np.ndarray, " states"], patterns: Patterns) -> Patterns:
@@ -197,8 +240,9 @@ def _starting_roots(
     return informed * np.sqrt(lengths), informed * np.sqrt((1 + 3 * lengths) / (3 * sites))
 
 
-def padded_terms(terms: RateTerms, states: int) -> RateTerms:
+def padded_terms(terms: RateTerms) -> RateTerms:
     rates, _, frequencies, _, counted = map(np.asarray, terms)
+    states = padded_states(len(frequencies))
     return terms._replace(
         rates=pad_to(rates, (len(rates), states, states)),
         frequencies=pad_to(frequencies, (states,)),
@@ -206,7 +250,7 @@ def padded_terms(terms: RateTerms, states: int) -> RateTerms:
     )
 
 
-def _working_bytes(dataset: Dataset, options: Options) -> int:
+def _working_bytes(dataset: Dataset, classes: int) -> int:
     """Two pools of messages and a few copies of the transition matrices, for each class and shard."""
     schedule = dataset.shards.schedule
     vectors = (
@@ -214,10 +258,10 @@ def _working_bytes(dataset: Dataset, options: Options) -> int:
         + np.size(schedule.root)
         + 5 * len(np.asarray(schedule.steps)) * dataset.branches * dataset.states
     )
-    size = 8 * options.classes * dataset.states * vectors
+    size = 8 * classes * dataset.states * vectors
     if size > MOST_BYTES:
         raise InputError(
             f"{dataset.alignment.source}: this fit needs {size / 2**30:.0f} GB, over the limit of "
-            f"{MOST_BYTES >> 30}. Use fewer rows, sites or gamma classes."
+            f"{MOST_BYTES >> 30}. Use fewer rows, sites or classes."
         )
     return size

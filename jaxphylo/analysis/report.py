@@ -3,15 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxphylo.analysis.page import Page, Rows
 from jaxphylo.core.wording import counted, first_few
 
 if TYPE_CHECKING:
-    from jaxphylo.analysis.result import Estimate, FitResult
+    from jaxphylo.analysis.result import Estimate, FitResult, Sites
 
-MOST_REMARKS = 12
+MOST_REMARKS, MOST_SITES = 12, 40
+LIKELY = 0.95
 LABELS = {"codon_rows_omega": "omega, codon rows alone"}
 
 
@@ -73,7 +74,7 @@ def _batch_rows(results: Sequence["FitResult"]) -> Rows:
     return rows
 
 
-def _batch_remarks(results: Sequence["FitResult"]) -> list[str]:
+def batch_remarks(results: Sequence[Any]) -> list[str]:
     """Every failure, then the commonest other messages, then notes, with the genes that each is about."""
     failures = [result.message for result in results if result.status == "failed"]
     messages = {result.message for result in results}
@@ -93,9 +94,25 @@ def _batch_remarks(results: Sequence["FitResult"]) -> list[str]:
     return [", ".join(f"{count} {status}" for status, count in counts.items()), *failures, *remarks]
 
 
+def sites_text(sites: "Sites | None") -> str:
+    if sites is None:
+        return ""
+    listed = [
+        f"{row['residue'].strip('-')}{row['site']} ({row['probability']:.3f})"
+        for row in sites.rows()
+        if row["probability"] >= LIKELY
+    ]
+    return f"Sites with P(ω > 1) of {LIKELY} or more: {first_few(listed, MOST_SITES) or 'none'}."
+
+
 def fit_page(result: "FitResult") -> Page:
-    return Page(_title(result), _estimate_rows(result), [_summary(result), result.message], result.notes)
+    return Page(
+        _title(result),
+        _estimate_rows(result),
+        [_summary(result), result.message, sites_text(result.sites)],
+        result.notes,
+    )
 
 
 def fits_page(results: Sequence["FitResult"]) -> Page:
-    return Page(counted(len(results), "fit"), _batch_rows(results), _batch_remarks(results))
+    return Page(counted(len(results), "fit"), _batch_rows(results), batch_remarks(results))

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxphylo.analysis import report
 from jaxphylo.analysis.page import Page, Shown
@@ -36,6 +37,31 @@ class Estimate:
         return {key: None if value == math.inf else value for key, value in asdict(self).items()}
 
 
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """For each site of the input: P(ω > 1), ω's posterior mean and sd, and the first row's amino acid.
+
+    Under the branch-site model, they are the foreground's.
+    """
+
+    probability: Float[np.ndarray, " sites"]
+    omega: Float[np.ndarray, " sites"]
+    omega_sd: Float[np.ndarray, " sites"]
+    residues: str
+
+    def rows(self) -> list[dict[str, Any]]:
+        columns = (each.round(5).tolist() for each in (self.probability, self.omega, self.omega_sd))
+        return [
+            {"site": site, "residue": residue, "probability": probability, "omega": omega, "omega_sd": sd}
+            for site, (residue, probability, omega, sd) in enumerate(
+                zip(self.residues, *columns, strict=True), 1
+            )
+        ]
+
+    def to_frame(self) -> "DataFrame":
+        return data_frame(self.rows())
+
+
 def _length(tree: Tree | None) -> float | None:
     return None if tree is None else float(np.nansum(tree.lengths))
 
@@ -46,7 +72,8 @@ class FitResult(Shown):
 
     `tree` has expected substitutions per site as its lengths; under M0, `dn_tree` and `ds_tree` have dN
     and dS. `codon_rows_omega` is ω from the codon rows alone, in a mixed alignment. `evaluations` counts
-    those of lnL and its gradient in the search for the optimum, without checks and intervals.
+    those of lnL and its gradient in the search for the optimum, without checks and intervals. Where ω
+    varies among sites, `classes` has each class's proportion and ω, and `sites` each site's posterior.
     """
 
     name: str
@@ -64,6 +91,8 @@ class FitResult(Shown):
     evaluations: int = 0
     notes: tuple[str, ...] = ()
     provenance: dict[str, Any] = field(default_factory=dict)
+    classes: tuple[dict[str, float], ...] = ()
+    sites: Sites | None = None
 
     @property
     def tree_length(self) -> float | None:
@@ -82,7 +111,15 @@ class FitResult(Shown):
     @property
     def omega_undetermined(self) -> bool:
         """If so, dS and the tree's length are arbitrary too, and only dN is not."""
-        return self.dn_tree is not None and self.parameters["omega"].undetermined
+        return (
+            self.dn_tree is not None
+            and all(
+                each.undetermined
+                for name, each in self.parameters.items()
+                if name.startswith("omega") and not each.fixed
+            )
+            and self.status == "undetermined"
+        )
 
     @property
     def all_estimates(self) -> dict[str, Estimate]:
@@ -98,6 +135,8 @@ class FitResult(Shown):
             "parameters": {name: estimate.to_dict() for name, estimate in self.parameters.items()},
             "codon_rows_omega": self.codon_rows_omega and self.codon_rows_omega.to_dict(),
             "tree": self.tree and self.tree.newick(),
+            **({"classes": list(self.classes)} if self.classes else {}),
+            **({"sites": self.sites.rows()} if self.sites else {}),
             "notes": list(self.notes),
             "provenance": self.provenance,
         }
@@ -144,6 +183,10 @@ class FitResult(Shown):
 
 class FitResults(Shown, list[FitResult]):
     """A list of fits that shows itself as a table."""
+
+    @property
+    def plottable(self) -> bool:
+        return any(fit.parameters for fit in self)
 
     def to_frame(self) -> "DataFrame":
         return data_frame([result.to_row() for result in self])

@@ -111,6 +111,7 @@ def train(
     )
     start = _flat_model(rotamer_space()) if factorised else model
     unsuited = Options(start, None, code, gamma, None, fix_branches, "none", mask_stops, read_as, seed=seed)
+    unsuited.require_one_omega("train")
     options = unsuited.suited_to(read[0])
     if other := next((each for each in read if unsuited.suited_to(each).name != options.name), None):
         raise InputError(
@@ -146,7 +147,7 @@ def _example(gene: Gene, options: Options, factorised: bool) -> Plan[_Example]:
         )
         return _Example(problem, problem.climb.ascent.start)
     gene = gene._replace(devices=1)
-    _, problem, point = yield from (
+    _, problem, point, _ = yield from (
         gene.fitted(options) if gene.tree or gene.alignment.tree else search_tree(gene, options)
     )
     return _Example(problem, point)

@@ -57,6 +57,7 @@ def tree(alignment: Any, model: ModelChoice = None, **options: Any) -> FitResult
 
 
 def stream_trees(alignments: list[Any], options: Options, keep_going: bool = True) -> Iterator[FitResult]:
+    options.require_one_omega("A tree search")
     if options.fix_branches:
         raise InputError("A tree search has no branch lengths to fix. Use fit.")
 
@@ -69,6 +70,7 @@ def stream_trees(alignments: list[Any], options: Options, keep_going: bool = Tru
 
 
 def search_tree(gene: Gene, options: Options) -> Plan[Solution]:
+    options.require_one_omega("A tree search")
     alignment = replace(gene.alignment, tree=None)
     problem = pose(prepare(alignment, choose_tree(alignment, None, options), options, gene.devices), options)
     top = yield from problem.optimum(tolerance=ROUGH)
@@ -163,7 +165,7 @@ def _edge_vectors(
 ) -> Plan[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     blocks = list(fitted.blocks(np.arange(len(fitted.tree.parents) - 1)))
     nodes, size = np.shape(blocks[0].rows)
-    shape = (2 * nodes, fitted.process.classes, size * len(blocks), len(np.asarray(basis.into)))
+    shape = (2 * nodes, len(np.asarray(basis.values)), size * len(blocks), len(np.asarray(basis.into)))
     if 16 * np.prod(shape) > MOST_BYTES:
         raise InputError(
             f"{dataset.alignment.source}: this search needs over the limit of {MOST_BYTES >> 30} GB. "

@@ -18,6 +18,8 @@ def demo() -> None:
     for title, (alignment, model) in analyses.items():
         print(f"== {title}", flush=True)
         print(jp.fit(alignment, tree, model), end="\n\n")
+    print("== A test for positive selection, and its sites", flush=True)
+    print(jp.selection(codons, tree), end="\n\n")
     print("== Ancestral proteins", flush=True)
     print(jp.ancestors(codons.translate(), tree), end="\n\n")
     print("== Side chains for three proteases, from the structures of nine relatives", flush=True)

@@ -7,11 +7,13 @@ from typing import Annotated
 import typer
 
 from jaxphylo.cli.ancestors import ancestors
+from jaxphylo.cli.codeml import codeml
 from jaxphylo.cli.demo import demo
 from jaxphylo.cli.fit import fit, tree
 from jaxphylo.cli.options import with_groups
 from jaxphylo.cli.pairs import align, distances
 from jaxphylo.cli.rotamers import rotamers, sidechains
+from jaxphylo.cli.selection import selection
 from jaxphylo.cli.simulate import simulate
 from jaxphylo.cli.sweep import sweep
 from jaxphylo.cli.train import train
@@ -19,7 +21,21 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (fit, tree, ancestors, rotamers, sidechains, train, align, distances, simulate, sweep, demo):
+for command in (
+    fit,
+    selection,
+    codeml,
+    tree,
+    ancestors,
+    rotamers,
+    sidechains,
+    train,
+    align,
+    distances,
+    simulate,
+    sweep,
+    demo,
+):
     app.command()(with_groups(command))
 
 

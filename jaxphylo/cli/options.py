@@ -21,6 +21,13 @@ Donors = Annotated[
 ]
 Fix = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Hold a parameter; may be repeated.")]
 FixBranches = Annotated[bool, Option("--fix-branches", help="Hold the tree's branch lengths.")]
+Foreground = Annotated[
+    list[str] | None,
+    Option(
+        metavar="BRANCHES", help="Tips as A,B; clade:A,B; stem:A,B; or #LABEL. By default the tree's labels."
+    ),
+]
+OmegaClasses = Annotated[int | None, Option(metavar="K", help="The classes of M3, or of M7's and M8's beta.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 TreeFile = Annotated[
     str | None, Option(metavar="FILE", help="By default the alignment's own, else one is made.")
@@ -29,19 +36,27 @@ ReadAs = Annotated[str | None, Option(help="codons, protein or rotamers, if the 
 
 
 @dataclass(frozen=True)
-class ModelOptions:
-    model: Annotated[
-        str | None, Option(help="M0, M5, M6, JTT, WAG, LG, ROT55, RAM55, RUM20, or a .toml or .dat file.")
-    ] = None
+class DataOptions:
     code: Annotated[int, Option(help="The NCBI number of the genetic code.")] = 1
-    gamma: Annotated[int | None, Option(metavar="K", help="Gamma rates in K classes.")] = None
     mask_stops: Annotated[bool, Option("--mask-stops", help="Read stops inside a row as missing.")] = False
     read_as: ReadAs = None
     seed: Seed = 0
 
 
 @dataclass(frozen=True)
-class FitOptions(ModelOptions):
+class ModelOptions(DataOptions):
+    model: Annotated[
+        str | None,
+        Option(
+            help="M0, M1a, M2a, M3, M7, M8, M8a, branch, free-ratios, branch-site, branch-site-null, M5, M6; "
+            "JTT, WAG, LG; ROT55, RAM55, RUM20; or a .toml or .dat file."
+        ),
+    ] = None
+    gamma: Annotated[int | None, Option(metavar="K", help="Gamma rates in K classes.")] = None
+
+
+@dataclass(frozen=True)
+class SearchOptions(DataOptions):
     freqs: Annotated[
         str | None,
         Option(help="equal, f1x4, f3x4, f61, amino, observed or model. From codons the default is f3x4."),
@@ -51,12 +66,19 @@ class FitOptions(ModelOptions):
         None
     )
     restarts: Annotated[int, Option(help="Further climbs from random starts.")] = 0
+    foreground: Foreground = None
+    omega_classes: OmegaClasses = None
 
+    def parsed(self, se: str) -> dict[str, Any]:
+        return vars(self) | {"fix": parse_fixed(self.fix), "se": self.se or se}
+
+
+@dataclass(frozen=True)
+class FitOptions(SearchOptions, ModelOptions):
     def checked(self, se: str = "hessian", fix_branches: bool = False) -> "Options":
         from jaxphylo.analysis.options import Options
 
-        parsed: dict[str, Any] = {"fix": parse_fixed(self.fix), "se": self.se or se}
-        return Options(**vars(self) | parsed, fix_branches=fix_branches)
+        return Options(**self.parsed(se), fix_branches=fix_branches)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

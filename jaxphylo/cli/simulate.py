@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jaxphylo.cli.options import Seed, parse_settings
+from jaxphylo.cli.options import Foreground, OmegaClasses, Seed, parse_settings
 from jaxphylo.cli.output import Output, json_line, with_progress
 from jaxphylo.core.errors import InputError
 from jaxphylo.io.files import Files
@@ -44,6 +44,8 @@ class RecipeOptions:
     insert_between: Annotated[
         bool, Option("--insert-between", help="New atoms start between their neighbours.")
     ] = False
+    foreground: Foreground = None
+    omega_classes: OmegaClasses = None
 
 
 def simulate(

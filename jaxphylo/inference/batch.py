@@ -1,6 +1,7 @@
 """Run the jobs that plans ask for, on every core or on the accelerator."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -13,13 +14,16 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxphylo.inference.climbing import climbing_job
-from jaxphylo.inference.compiled import compiled, signature
-from jaxphylo.inference.tasks import Climb, Job, Plan, Result
+from jaxphylo.inference.compiled import compiled, is_compiled, signature
+from jaxphylo.inference.tasks import Climb, Job, Plan, Result, together
 from jaxphylo.kernels import runtime
 
 # The sizes of an accelerator's stacks. Each is compiled, so there are few.
 STACKS = (1, 4, 16, 64, 256)
+# A larger stack that is compiled already serves, until its padding has cost as long as compiling would.
+COMPILE_SECONDS = 4.0
 
+_wasted: dict[Hashable, float] = defaultdict(float)
 _room = threading.Condition()
 _held: list[int] = []
 
@@ -32,6 +36,14 @@ def run(plan: Plan[Result]) -> Result:
 def plans_at_once() -> int:
     """Twice what keeps the devices busy, so that the host prepares one half while the other computes."""
     return 2 * (STACKS[-1] * jax.local_device_count() if runtime.on_accelerator() else runtime.core_count())
+
+
+def few_at_a_time(plans: Iterable[Plan[Result]]) -> Plan[list[Result]]:
+    """`together`, but only as many as keep the devices busy are in memory at once."""
+    waiting, results = iter(plans), []
+    while some := list(islice(waiting, 2 * plans_at_once())):
+        results += yield from together(some)
+    return results
 
 
 def stream(plans: Iterable[Plan[Result]]) -> Iterator[tuple[int, Result]]:
@@ -132,16 +144,25 @@ def _start_stacked(jobs: Sequence[Job], threads: ThreadPoolExecutor) -> list[Fut
 def _run_stacked(jobs: list[Job], futures: list[Future]) -> None:
     try:
         devices = jax.local_device_count() if len(jobs) > 1 else 1
-        size = devices * min(each for each in STACKS if each * devices >= len(jobs))
-        padded = jobs + jobs[-1:] * (size - len(jobs))
+        settings, one = (devices, jobs[0].build, *jobs[0].settings), jobs[0].arguments
+        sizes = [devices * each for each in STACKS if each * devices >= len(jobs)]
+        key = (settings, signature(one), sizes[0])
+        ready = [size for size in sizes if is_compiled(stacked, settings, _stack_shapes(one, size))]
+        size = ready[0] if ready and _wasted[key] < COMPILE_SECONDS else sizes[0]
+        padded, began = jobs + jobs[-1:] * (size - len(jobs)), time.perf_counter()
         arguments = jax.tree.map(lambda *leaves: np.stack(leaves), *(job.arguments for job in padded))
-        found = compiled(stacked, (devices, jobs[0].build, *jobs[0].settings), arguments, devices)(arguments)
+        found = compiled(stacked, settings, arguments, devices)(arguments)
+        _wasted[key] += (time.perf_counter() - began) * (1 - sizes[0] / size)
     except Exception as error:
         for future in futures:
             future.set_exception(error)
     else:
         for row, future in enumerate(futures):
             future.set_result(jax.tree.map(itemgetter(row), found))
+
+
+def _stack_shapes(arguments: Any, size: int) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape), leaf.dtype), arguments)
 
 
 def stacked(devices: int, build: Callable[..., Callable], *settings: Any) -> Callable:

@@ -1,13 +1,14 @@
 """A climb as one program, on one device or with its terms shared among several."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxphylo.inference.tasks import Ascent, Climb, Job, Summit
+from jaxphylo.inference.tasks import Ascent, Climb, Job, Plan, Summit
+from jaxphylo.kernels import runtime
 
 
 def climbing_job(climb: Climb) -> Job:
@@ -15,6 +16,29 @@ def climbing_job(climb: Climb) -> Job:
     shards = len(jax.tree.leaves(surface.shards)[0])
     arguments = (surface.shared, surface.shards, climb.ascent)
     return Job(climbing, (surface.function, surface.terms, shards), arguments, surface.working_bytes, shards)
+
+
+def climb_from_each(climbs: Sequence[Climb], slots: int) -> Plan[list[Summit]]:
+    """Climbs on one small surface, in jobs of `slots`: apart, they would cost more to start than to run."""
+    surface, idle = climbs[0].surface, climbs[0].ascent._replace(budget=0)
+    ascents = [climb.ascent for climb in climbs] + [idle] * (-len(climbs) % slots)
+    settings = (runtime.on_accelerator(), surface.function, surface.terms)
+    found = yield [
+        Job(climbing_each, settings, (surface.shared, surface.shards, stacked), surface.working_bytes)
+        for first in range(0, len(ascents), slots)
+        for stacked in [Ascent(*map(np.array, zip(*ascents[first : first + slots], strict=True)))]
+    ]
+    return [Summit(*row) for summits in found for row in zip(*summits, strict=True)][: len(climbs)]
+
+
+def climbing_each(side_by_side: bool, function: Callable, terms: int) -> Callable[[Any], Summit]:
+    def program(arguments: tuple[Any, Any, Ascent]) -> Summit:
+        def one(ascent: Ascent) -> Summit:
+            return climbing(function, terms, 1)((*arguments[:2], ascent))
+
+        return jax.vmap(one)(arguments[2]) if side_by_side else jax.lax.map(one, arguments[2])
+
+    return program
 
 
 def climbing(function: Callable, terms: int, shards: int) -> Callable[[Any], Summit]:

@@ -44,12 +44,7 @@ def compiled(
     key = (build, settings, signature(arguments))
     if key not in _programs:
         began = time.perf_counter()
-        names = [
-            f"{part.__module__}.{part.__qualname__}" if callable(part) else part
-            for part in (build, *settings)
-        ]
-        digest = hashlib.sha256(repr((_environment(), names, key[2])).encode()).hexdigest()
-        path = cache_folder() / f"{digest[:40]}.program"
+        path = _path(*key)
         # Only our own source is in the digest, so a caller's function must not be stored.
         ours = all(part.__module__.startswith("jaxphylo.") for part in settings if callable(part))
         if (program := _load(path, devices) if ours else None) is None:
@@ -59,6 +54,19 @@ def compiled(
         _programs[key] = partial(_call, program, _all_devices if devices > 1 else contextlib.nullcontext())
         _waits.append(time.perf_counter() - began)
     return _programs[key]
+
+
+def is_compiled(build: Callable[..., Callable], settings: tuple, arguments: Any) -> bool:
+    key = (build, settings, signature(arguments))
+    return key in _programs or os.path.exists(_path(*key))
+
+
+def _path(build: Callable[..., Callable], settings: tuple, shapes: Hashable) -> Path:
+    names = [
+        f"{part.__module__}.{part.__qualname__}" if callable(part) else part for part in (build, *settings)
+    ]
+    digest = hashlib.sha256(repr((_environment(), names, shapes)).encode()).hexdigest()
+    return cache_folder() / f"{digest[:40]}.program"
 
 
 def seconds_compiling() -> float:
@@ -77,7 +85,7 @@ def _call(program: Any, turn: contextlib.AbstractContextManager, arguments: Any)
 
 
 @cache
-def _environment() -> list[object]:
+def _environment() -> str:
     """All else that decides the machine code. A cluster's nodes share a home folder but not a processor."""
     package = Path(__file__).parents[1]
     # Reading a library's version would load it. Its first file is rewritten whenever it is installed.
@@ -86,12 +94,13 @@ def _environment() -> list[object]:
     processor = platform.node()
     with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
         processor = next(line for line in lines if line.startswith(("flags", "Features")))
-    return [
+    parts = [
         [path.read_bytes() for path in sources],
         [(path.read_bytes(), path.stat().st_mtime_ns) for path in libraries],
         (jax.__version__, jax.lib.__version__, platform.python_version(), os.environ.get("XLA_FLAGS")),
         (processor, runtime.device_name(), runtime.core_count(), jax.devices()[0].client.platform_version),
     ]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _load(path: Path, devices: int) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.wording import naming, quoted
+from jaxphylo.core.wording import counted, naming, quoted
 from jaxphylo.io.blocks import read_clustal, read_stockholm
 from jaxphylo.io.fasta import is_fasta, read_fasta
 from jaxphylo.io.nexus import is_nexus, read_nexus
@@ -25,12 +25,37 @@ def read_alignment(path: str | os.PathLike[str], *, read_as: str | None = None) 
 
     `read_as` is "codons", "protein" or "rotamers"; by default the rows' content decides.
     """
+    return _alignment(*read_text(path), os.fspath(path), alignment_name(path), read_as)
+
+
+def read_alignments(path: str, count: int, read_as: str | None = None) -> list[Alignment]:
+    """The first few of the PHYLIP alignments in one file, as codeml's `ndata` takes them."""
+    if count == 1:
+        return [read_alignment(path, read_as=read_as)]
     text, digest = read_text(path)
-    source, file_name = os.fspath(path), Path(path).name
+    lines = text.split("\n")
+    starts = [number for number, line in enumerate(lines) if HEADER.fullmatch(line)]
+    if len(starts) < count:
+        raise InputError(
+            f"{path}: it has {counted(len(starts), 'PHYLIP header')}, and ndata = {count}. Correct ndata."
+        )
+    return [
+        _alignment(
+            "\n".join(lines[start:end]),
+            digest,
+            f"{path}, data set {number}",
+            f"{alignment_name(path)}.{number}",
+            read_as,
+        )
+        for number, start, end in zip(range(1, count + 1), starts, [*starts[1:], None], strict=False)
+    ]
+
+
+def _alignment(text: str, digest: str, source: str, name: str, read_as: str | None) -> Alignment:
     with naming(source):
-        records = _read_records(text, file_name)
+        records = _read_records(text, source)
     alignment = Alignment.from_rows(
-        records.rows, alignment_name(path), read_as or records.read_as, source=source, digest=digest
+        records.rows, name, read_as or records.read_as, source=source, digest=digest
     )
     tree = records.tree and replace(records.tree, source=source, digest=digest)
     return replace(alignment, tree=tree, notes=(*records.notes, *alignment.notes))

@@ -6,7 +6,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-COLOUR = "#1f5fa8"
+COLOUR, HIGHLIGHT = "#1f5fa8", "#c8372d"
 _SYMBOLS = {"omega": "ω", "kappa": "κ", "alpha": "α", "lambda": "λ", "mu": "μ", "theta": "θ", "sigma2": "σ²"}
 _SYMBOLS |= {
     "sigma2_t": "σ²t",

@@ -1,5 +1,6 @@
 """Draw a tree on a pair of axes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jaxphylo.core.tree import Tree
-from jaxphylo.plot.figure import COLOUR
+from jaxphylo.plot.figure import COLOUR, HIGHLIGHT
 
 MOST_NAMED_TIPS = 120
 LONGEST_LABEL = 40
@@ -22,7 +23,9 @@ def tree_height(tips: int) -> float:
     return max(3.2, 1.2 + 0.17 * tips) if tips <= MOST_NAMED_TIPS else 9
 
 
-def draw_tree(axes: Axes, tree: Tree, unit: str, inner_names: bool = False) -> None:
+def draw_tree(
+    axes: Axes, tree: Tree, unit: str, inner_names: bool = False, marked: Sequence[bool] = ()
+) -> None:
     """A phylogram. Tips are named along the right edge, unless there are too many to read."""
     depths, heights = tree.layout()
     elbows = [
@@ -31,6 +34,8 @@ def draw_tree(axes: Axes, tree: Tree, unit: str, inner_names: bool = False) -> N
     ]
     named, right = len(tree.tips) <= MOST_NAMED_TIPS, depths.max() * 1.03 or 1
     axes.add_collection(LineCollection(elbows, colors="0.15", linewidths=1.2 if named else 0.5))
+    red = [elbow[1:] for elbow, mark in zip(elbows, marked, strict=False) if mark]
+    axes.add_collection(LineCollection(red, colors=HIGHLIGHT, linewidths=3, capstyle="projecting"))
     axes.set(xlim=(-0.02 * right, right), ylim=(len(tree.tips) - 0.5, -0.5), xlabel=unit, yticks=[])
     axes.spines[["left", "right", "top"]].set_visible(False)
     if named:

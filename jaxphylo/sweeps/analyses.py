@@ -19,6 +19,9 @@ from jaxphylo.analysis.pairs.target import Target
 from jaxphylo.analysis.paths import shortest_paths
 from jaxphylo.analysis.result import FitResult
 from jaxphylo.analysis.rotamers.sidechains import predict_side_chains
+from jaxphylo.analysis.selection.comparison import compare_models
+from jaxphylo.analysis.selection.result import NOTHING
+from jaxphylo.analysis.selection.tests import LEVEL, TestOptions, benjamini_hochberg
 from jaxphylo.analysis.simulation.scoring import ancestral_accuracy, wrong_splits
 from jaxphylo.analysis.simulation.simulate import Simulation
 from jaxphylo.analysis.tree_search import search_tree
@@ -58,10 +61,15 @@ class Analysis:
         check_keys(given, (*_names(self.shared), *self.own), "[options]")
         check_flags({key: value for key, value in given.items() if key != "tree"}, self.own)
         self.values = self.own | {key: value for key, value in given.items() if key in self.own}
-        self.options = type(self).shared(
-            **self.defaults | {k: v for k, v in given.items() if k not in self.own}
-        )
+        self.options = self._options(self.defaults | {k: v for k, v in given.items() if k not in self.own})
         self.given = given
+
+    def _options(self, values: Table) -> Any:
+        return type(self).shared(**values)
+
+    @staticmethod
+    def combine(rows: list[Table]) -> None:
+        """Fill in what depends on all the rows of one setting."""
 
     def rows(self, case: Case) -> Plan[list[Table]]:
         raise NotImplementedError
@@ -96,6 +104,27 @@ class Fit(OnGenes):
     def rows(self, case: Case) -> Plan[list[Table]]:
         gene, options = self.gene(case, "M0")
         return [_fit_row((yield from gene.fitted(options)).result)]
+
+
+class Selection(OnGenes):
+    own: ClassVar[Table] = {"tree": True, "donors": None, "test": None, "each_branch": False, "bootstrap": 0}
+    headline = ("statistic", "p")
+
+    def _options(self, fitting: Table) -> Options:
+        self.test = TestOptions(
+            fitting=fitting, **{k: self.values[k] for k in ("test", "each_branch", "bootstrap")}
+        )
+        return self.test.alternative
+
+    def rows(self, case: Case) -> Plan[list[Table]]:
+        test = replace(self.test, fitting=self.test.fitting | {"seed": case.seed})
+        return [(yield from compare_models(self.gene(case)[0], test)).to_row()]
+
+    @staticmethod
+    def combine(rows: list[Table]) -> None:
+        tested = [row for row in rows if row.get("p") is not None]
+        for row, q in zip(tested, benjamini_hochberg([row["p"] for row in tested]).tolist(), strict=True):
+            row |= {"q": q, "verdict": row["verdict"] if q < LEVEL else NOTHING}
 
 
 class TreeSearch(OnGenes):
@@ -204,6 +233,7 @@ class Paths(Analysis):
 
 ANALYSES: dict[str, type[Analysis]] = {
     "fit": Fit,
+    "selection": Selection,
     "tree": TreeSearch,
     "ancestors": Ancestors,
     "sidechains": SideChains,

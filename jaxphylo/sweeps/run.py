@@ -141,7 +141,8 @@ class Sweep:
     def finish(self) -> SweepResult:
         """With the other shards' jobs too. Once all are there, the table and figures are written."""
         records, config = self._store.read() if self._store else self._records, self.config
-        rows, missing = [], 0
+        by_setting: list[list[Table]] = [[] for _ in config.settings]
+        missing = 0
         for task in config.tasks():
             missing += task.key not in records
             file = {"file": next(iter(task.files))} if len(task.files) == 1 else {}
@@ -151,7 +152,12 @@ class Sweep:
                 | file
                 | {"replicate": task.replicate, "name": file.get("file", "")}
             )
-            rows += [head | row | labelled for row in records.get(task.key, {}).get("rows", ())]
+            by_setting[task.setting] += [
+                head | row | labelled for row in records.get(task.key, {}).get("rows", ())
+            ]
+        for each in by_setting:
+            ANALYSES[config.analysis].combine(each)
+        rows = [row for each in by_setting for row in each]
         result = SweepResult(Path(config.source).stem, rows, missing, self._specs, tuple(self._notes))
         if self._store and not missing:
             write_files(self._store.folder, {TABLE: tsv(rows)})

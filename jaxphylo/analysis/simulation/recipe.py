@@ -1,6 +1,6 @@
 """What to simulate, checked before any work starts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -49,6 +49,8 @@ class Recipe:
     mask: float = 0.0
     discard: float = 0.0
     insert_between: bool = False
+    foreground: str | Sequence[str] | None = None
+    omega_classes: int | None = None
     values: dict[str, float] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -77,7 +79,7 @@ class Recipe:
         return str(self.model).upper() in PAIR_MODELS
 
     def _pair_rates(self) -> dict[str, float]:
-        for option in ("gamma", "freqs", "freqs_from"):
+        for option in ("gamma", "freqs", "freqs_from", "foreground", "omega_classes"):
             if getattr(self, option) is not None:
                 raise InputError(
                     f"--{option.replace('_', '-')} is for substitution models, not for {self.model}."
@@ -94,14 +96,23 @@ class Recipe:
         if self.insert_between:
             raise InputError("--insert-between is for structures. Add --model CS2012.")
         given = dict(as_mapping("parameters", self.parameters))
-        options = Options(self.model, self.freqs, self.code, self.gamma, given)
+        options = self._options(given)
         if (self.mask or options.translates) and not options.substitution.space.amino_acids:
             raise InputError("--mask reduces rows to amino acids, which this model's states do not have.")
-        return {p.name: DEFAULTS.get(p.name, p.start) for p in options.parameters} | dict(options.fixed)
+        values, left = {}, 1.0
+        for each in options.parameters:
+            default = DEFAULTS.get(each.name, each.start * (left if each.is_share else 1))
+            values[each.name] = options.fixed.get(each.name, default)
+            left -= values[each.name] * each.is_share
+        return values | dict(options.fixed)
+
+    def _options(self, values: Mapping[str, float]) -> Options:
+        own = {"foreground": self.foreground, "omega_classes": self.omega_classes}
+        return Options(self.model, self.freqs, self.code, self.gamma, values, **own)  # type: ignore[arg-type]
 
     @cached_property
     def options(self) -> Options:
-        return Options(self.model, self.freqs, self.code, self.gamma, self.values)
+        return self._options(self.values)
 
     @cached_property
     def given_tree(self) -> Tree | None:
@@ -141,5 +152,5 @@ class Recipe:
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.init} | {
             "parameters": self.values
         }
-        plain = (str, int, float, dict, type(None))
+        plain = (str, int, float, dict, list, type(None))
         return {name: value if isinstance(value, plain) else str(value) for name, value in values.items()}

@@ -7,11 +7,12 @@ from jaxtyping import Float, Int
 
 from jaxphylo.analysis.fitted import Fitted
 from jaxphylo.analysis.options import Options
+from jaxphylo.analysis.problem import Problem
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.states import StateSpace
 from jaxphylo.core.tree import Tree
 from jaxphylo.inference.batch import run
-from jaxphylo.inference.tasks import Plan, together
+from jaxphylo.inference.tasks import Plan, Vector, together
 from jaxphylo.models.frequencies import equal_frequencies
 
 
@@ -47,6 +48,20 @@ def evolve_alignment(
     inner = [tree.names[node] for node in tree.inner]
     ancestors = _as_alignment(inner, states[tree.inner], model.space, f"{name}.ancestors")
     return History(_as_alignment(list(tree.tip_names), seen, model.space, name), ancestors, classes)
+
+
+def simulated_like(problem: Problem, point: Vector, random: np.random.Generator) -> Plan[Alignment]:
+    """From a fitted codon model, with the real rows' gaps, and as proteins where they are proteins."""
+    dataset, space = problem.dataset, problem.options.substitution.space
+    fitted = Fitted.of(problem, point, problem.tree_at(point))
+    states, _ = yield from fitted.evolve(np.ones((len(dataset.pattern_of_site), len(space.states))), random)
+    seen, rows = dataset.codes[:, dataset.pattern_of_site] > 0, {}
+    for name, tip, known, row in zip(
+        dataset.tree.tip_names, dataset.tree.tips, seen, dataset.rows_of_tips, strict=True
+    ):
+        words, gap = (space.states, "---") if dataset.observations.resolved[row] else (space.amino_acids, "-")
+        rows[name] = "".join(np.where(known, np.array(words)[states[tip]], gap))
+    return Alignment.from_rows(rows, "replicate")
 
 
 def _as_alignment(

@@ -1,0 +1,122 @@
+"""Which branches may have an ω of their own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.errors import InputError
+from jaxphylo.core.matching import tips_of_rows
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import first_few, quoted
+from jaxphylo.models.omega_models import LABELLED_MODELS
+
+FOREGROUND = "1"
+HOW = "Label it #1 in the tree, or name it with --foreground."
+
+
+class NoContrast(InputError):
+    """The rows leave only foreground, or only background."""
+
+
+class Groups(NamedTuple):
+    """Each node's branch is in one group. The background, if there is one, comes first and has no name."""
+
+    names: tuple[str, ...]
+    of_node: Int[np.ndarray, " nodes"]
+
+
+def unrooted_branches(tree: Tree) -> list[list[int]]:
+    """Each branch's nodes. Without a clock, the data cannot tell a root's two branches apart."""
+    pair = tree.children[-1] if len(tree.children[-1]) == 2 else []
+    return [pair if node in pair else [node] for node in range(len(tree.parents) - 1) if node not in pair[1:]]
+
+
+def branch_name(tree: Tree, node: int) -> str:
+    """As --foreground takes it."""
+    ends = [node, node]
+    for side in (0, -1):
+        while tree.children[ends[side]]:
+            ends[side] = tree.children[ends[side]][side]
+    return f"stem:{tree.names[ends[0]]},{tree.names[ends[1]]}" if tree.children[node] else tree.names[node]
+
+
+def group_branches(tree: Tree, model: str | None = None, source: str = "") -> Groups:
+    if model == "free-ratios":
+        branches, of_node = unrooted_branches(tree), np.zeros(len(tree.parents), int)
+        for group, nodes in enumerate(branches):
+            of_node[nodes] = group
+        return Groups(tuple(f"node{nodes[0] + 1}" for nodes in branches), of_node)
+    if model not in LABELLED_MODELS:
+        return Groups(("",), np.zeros(len(tree.parents), int))
+    names = sorted(set(tree.labels[:-1]), key=lambda label: (len(label), label))
+    if len(names) < 2:
+        problem = "every branch is foreground" if names[0] else "no branch among these rows is foreground"
+        raise NoContrast(f"{source}: {problem}, and {model} compares two kinds. {HOW}")
+    if model != "branch" and (len(names) > 2 or names[0]):
+        raise InputError(
+            f"{source}: {model} takes one foreground, and the tree has the labels "
+            f"{first_few([quoted(name) for name in names if name])}. Choose one with --foreground '#LABEL'."
+        )
+    number = {name: group for group, name in enumerate(names)}
+    return Groups(tuple(names), np.array([number.get(label, 0) for label in tree.labels]))
+
+
+def with_foreground(tree: Tree, foreground: Sequence[str] | None, alignment: Alignment | None = None) -> Tree:
+    """The tree labelled on just these branches, before it is pruned, so that it may name absent species."""
+    if not foreground:
+        return tree
+    nodes = {name: node for node, name in enumerate(tree.names) if name}
+    if alignment:
+        tips = tips_of_rows(alignment, tree)[0].tolist()
+        nodes = dict(zip(alignment.names, tips, strict=True)) | nodes
+    nodes |= dict(zip(tree.tip_names, tree.tips.tolist(), strict=True))
+    chosen = np.any([_branches(tree, nodes, each) for each in foreground], axis=0)
+    return labelled(tree, np.flatnonzero(chosen[:-1]).tolist())
+
+
+def labelled(tree: Tree, nodes: Sequence[int]) -> Tree:
+    labels = np.full(len(tree.parents), "", object)
+    labels[list(nodes)] = FOREGROUND
+    return replace(tree, labels=tuple(labels))
+
+
+def _branches(tree: Tree, nodes: dict[str, int], text: str) -> Bool[np.ndarray, " nodes"]:
+    chosen, (kind, _, listed) = np.zeros(len(tree.parents), bool), text.partition(":")
+    if text not in nodes and text.startswith("#"):
+        if not (chosen := np.array(tree.labels) == text[1:]).any():
+            raise InputError(f"{tree.source}: no branch has the label {quoted(text)}. {HOW}")
+        return chosen
+    if text in nodes or kind not in ("clade", "stem"):
+        kind, listed = "", text
+    names = [listed] if listed in nodes else [name.strip() for name in listed.split(",")]
+    if unknown := [name for name in names if name not in nodes]:
+        closest = ", ".join(map(quoted, get_close_matches(unknown[0][:100], nodes, 3, 0)))
+        raise InputError(
+            f"{tree.source}: --foreground names {quoted(unknown[0])}, which is no tip, node or row. The "
+            f"closest are {closest}."
+        )
+    named = [nodes[name] for name in names]
+    if not kind:
+        chosen[named] = True
+        return chosen
+    stem, inside = _smallest_clade(tree, named, text)
+    chosen[stem] = True
+    return chosen | (inside & (kind == "clade"))
+
+
+def _smallest_clade(tree: Tree, named: list[int], text: str) -> tuple[int, Bool[np.ndarray, " nodes"]]:
+    """Its stem, and the branches within it. An unrooted tree may have been written from a node inside it."""
+    below = tree.clades()
+    wanted = below[named].max(0)
+    as_written = len(tree.children[-1]) == 2 or below[:-1, wanted].all(1).any()
+    sides = below[:-1] if as_written else ~below[:-1]
+    sizes = np.where(sides[:, wanted].all(1), sides.sum(1), len(wanted))
+    if sizes.min() == len(wanted):
+        raise InputError(f"{tree.source}: only the whole tree holds {quoted(text)}. Name a smaller clade.")
+    stem, clade = int(sizes.argmin()), sides[sizes.argmin()]
+    return stem, np.isin(below[:, ~clade].sum(1), (0, (~clade).sum()))

@@ -1,0 +1,157 @@
+"""Fits of the models in which ω varies, each from the optimum of a simpler one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxphylo.analysis.dataset import prepare
+from jaxphylo.analysis.donors import Donors
+from jaxphylo.analysis.estimates import Optimum, search
+from jaxphylo.analysis.fitting import Evidence, Solution, codon_rows, conclude, for_codon_rows
+from jaxphylo.analysis.foreground import NoContrast
+from jaxphylo.analysis.model_check import check_model
+from jaxphylo.analysis.omega_search import climb_all, not_below, resembling
+from jaxphylo.analysis.options import Options
+from jaxphylo.analysis.problem import Borrowed, Problem, pose
+from jaxphylo.analysis.selected_sites import WITH_SITES, selected_sites
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.tree import Tree
+from jaxphylo.inference.tasks import Plan, Vector, together
+from jaxphylo.models.parameters import KAPPA, OMEGA, SCALE
+
+ROUGH = 0.01
+
+
+def fit_omega_model(
+    alignment: Alignment, tree: Tree, options: Options, donors: Donors | None = None, devices: int = 1
+) -> Plan[Solution]:
+    return (yield from fit_omega_models(alignment, tree, [options], donors, devices))[0]
+
+
+def fit_omega_models(
+    alignment: Alignment, tree: Tree, models: Sequence[Options], donors: Donors | None, devices: int
+) -> Plan[list[Solution]]:
+    """Each model is climbed with the one nested in it, which is fitted only once if it is wanted too."""
+    ladder, wanted = Ladder(alignment, tree, donors, devices), {options.name: options for options in models}
+    chains = {options.name: [options] for options in models}
+    for options in models:
+        model = options.omega_model()
+        if model and model.nested and options.fixed.keys() <= {KAPPA.name}:
+            chains[options.name][:0] = chains.pop(model.nested, []) or [
+                replace(options.under(model.nested), se="none")
+            ]
+
+    def finished(problem: Problem, optimum: Optimum) -> Plan[Solution]:
+        checked = problem.options.se != "none"
+        evidence = yield from ladder.evidence(problem, optimum, checked)
+        return (yield from ladder.solution(problem, optimum, evidence, checked))
+
+    for options in models[:1]:
+        yield from ladder.below(options)
+    climbed = yield from together(map(ladder.climb, chains.values()))
+    found = {problem.options.name: (problem, optimum) for chain in climbed for problem, optimum in chain}
+    return (yield from together(finished(*found[name]) for name in wanted))
+
+
+class Ladder:
+    """One gene's climbs from M0 upwards. The lower rungs are kept, and serve every foreground.
+
+    With `leeway`, the gene's dS may differ from its donors' as much as theirs do among themselves.
+    """
+
+    def __init__(
+        self, alignment: Alignment, tree: Tree, donors: Donors | None, devices: int, leeway: bool = False
+    ) -> None:
+        self.alignment, self.tree, self.donors, self.devices = alignment, tree, donors, devices
+        self.lengths = donors.tree_for(alignment) if donors else tree
+        self._borrowed = Borrowed(donors.frequencies, donors.leeway * leeway) if donors else None
+        self._rungs: dict[str, tuple[Problem, Optimum]] = {}
+
+    def like(self, alignment: Alignment, tree: Tree) -> "Ladder":
+        """For simulated rows, on a tree that has been matched to them and has any lengths that are held."""
+        other = Ladder(alignment, tree, None, 1)
+        other._borrowed = self._borrowed
+        return other
+
+    def pose(self, options: Options, tree: Tree | None = None) -> Problem:
+        return pose(
+            prepare(self.alignment, tree or self.lengths, options, self.devices), options, self._borrowed
+        )
+
+    def one_ratio(self, options: Options) -> Plan[tuple[Problem, Optimum]]:
+        if "M0" not in self._rungs:
+            problem = self.pose(options.under("M0"))
+            if not options.by_branch:
+                top = yield from problem.optimum(tolerance=ROUGH)
+                self._rungs["M0"] = problem, Optimum(top, (top,), int(top.evaluations))
+            else:
+                self._rungs["M0"] = problem, (yield from search(problem, self._unaided(problem)))
+        return self._rungs["M0"]
+
+    def below(self, options: Options) -> Plan[tuple[Problem, Optimum]]:
+        """The model from whose optimum this one starts: M1a for the branch-site models, and else M0."""
+        simple, optimum = yield from self.one_ratio(options)
+        if not str(options.varies).startswith("branch-site"):
+            return simple, optimum
+        if "M1a" not in self._rungs:
+            problem = pose(simple.dataset, replace(options.under("M1a"), restarts=0), self._borrowed)
+            (found,) = yield from climb_all([problem], _start(problem, simple, optimum.top.point))
+            self._rungs["M1a"] = problem, found
+        return self._rungs["M1a"]
+
+    def climb(
+        self, models: Sequence[Options], tree: Tree | None = None
+    ) -> Plan[list[tuple[Problem, Optimum]]]:
+        """Models with one layout, each nested in the next."""
+        last = self.pose(models[-1], tree)
+        problems = [*(pose(last.dataset, options, self._borrowed) for options in models[:-1]), last]
+        simple, below = yield from self.below(models[-1])
+        optima = yield from climb_all(problems, _start(last, simple, below.top.point))
+        if simple.omega_model or last.options.by_branch:
+            same = _start(last, simple, below.top.point, lift=0)
+            optima[0] = yield from not_below(problems[0], optima[0], same, below.top.value)
+        for index, problem in enumerate(problems[1:], start=1):
+            nested = optima[index - 1].top
+            optima[index] = yield from not_below(problem, optima[index], nested.point, nested.value)
+        return list(zip(problems, optima, strict=True))
+
+    def _unaided(self, problem: Problem) -> bool:
+        """Whether some group of branches has no codons on both its sides, and no donors."""
+        dataset = problem.dataset
+        real = dataset.spanning_sites > 0
+        groups = dataset.group_of_branch
+        return not self.donors and set(groups[real & dataset.between_resolved_rows]) != set(groups[real])
+
+    def evidence(self, problem: Problem, optimum: Optimum, check: bool) -> Plan[Evidence]:
+        options, alone = problem.options, None
+        if options.se != "none" and options.varies != "free-ratios" and (rows := codon_rows(problem.dataset)):
+            try:
+                own = replace(for_codon_rows(options), foreground=None)
+                alone = (yield from fit_omega_model(rows, problem.dataset.tree, own)).result
+            except NoContrast:
+                alone = None
+        evidence = Evidence(self.tree, self.donors, alone, self._unaided(problem))
+        if check and evidence.needs_check and problem.dataset.changes.any():
+            return evidence._replace(doubt=(yield from check_model(problem, optimum.top)))
+        return evidence
+
+    def solution(
+        self, problem: Problem, optimum: Optimum, evidence: Evidence, checked: bool
+    ) -> Plan[Solution]:
+        solution = yield from conclude(problem, optimum, evidence, self.alignment, checked)
+        if problem.options.varies not in WITH_SITES or solution.result.status == "undetermined":
+            return solution
+        sites = yield from selected_sites(problem, solution.point)
+        return solution._replace(result=replace(solution.result, sites=sites))
+
+
+def _start(problem: Problem, simple: Problem, point: Vector, lift: float = 0.3) -> Vector:
+    """The simpler model's optimum, as nearly as this problem can state it."""
+    start = problem.climb.ascent.start.copy()
+    for parameter in (KAPPA, SCALE):
+        start[problem.index(parameter)] = point[simple.index(parameter)]
+    own = problem.process.own(start)
+    if simple.omega_model:
+        own[:] = simple.process.own(point)
+    else:
+        own[:] = resembling(problem, point[simple.index(OMEGA)])
+    return problem.start_near(problem.within(start), simple.tree_at(point).lengths, lift)

@@ -1,0 +1,278 @@
+"""Find the highest optimum of a model in which ω varies.
+
+A mixture of classes has many local optima, and each climb on the tree is costly. So the climbs from many
+starts are made on a sketch, interpolated from a table of each pattern's likelihood over ω. The tree then
+climbs from the sketch's best summits, and a new table at its top looks for any that were missed.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxphylo.analysis.estimates import Optimum
+from jaxphylo.analysis.problem import Problem
+from jaxphylo.analysis.short_branches import try_other_placements
+from jaxphylo.inference.climbing import climb_from_each
+from jaxphylo.inference.tasks import Ascent, Climb, Job, Plan, Summit, Surface, Vector, highest, together
+from jaxphylo.kernels.schedule import bucket, pad_to
+from jaxphylo.models import omega_table as sketches
+from jaxphylo.models.omega_classes import Beta, BranchSite, Classes, Layout
+from jaxphylo.models.parameters import KAPPA, SCALE
+from jaxphylo.models.process import clocks, fluxes, omega_classes, split_rates
+
+TOLERANCE = 1e-4
+# The sketch errs by about this much, so a summit of it so far below the best is still climbed.
+FIRST_MARGIN, LATER_MARGIN = 0.1, -0.002
+MOST_PROPOSALS, MOST_ROUNDS = 2, 4
+REAL_GAIN = 2e-3
+SLOTS = 14
+# Starts for the class beyond the others: its proportion and its ω.
+BEYOND = ((0.3, 1.3), (0.08, 3.0), (0.01, 10.0), (0.002, 60.0))
+
+
+class Proposal(NamedTuple):
+    """`gain` is the sketch's, over the point at which its table was made."""
+
+    point: Vector
+    gain: float
+    steps: Vector
+
+
+def tabulate(
+    problem: Problem, point: Vector, background: float, omegas: np.ndarray, rates: np.ndarray | float = 1.0
+) -> Plan[Float[np.ndarray, "rows patterns"]]:
+    """Each pattern's lnL with these ω, and factors on length, on the foreground or else on all branches."""
+    process, surface, size = problem.process, problem.climb.surface, sketches.ROWS_PER_JOB
+    common = (*split_rates(point, process.terms), process.terms.frequencies, clocks(point, process))
+    common += (_varying(problem), float(background))
+    omegas, rates = (each.ravel() for each in np.broadcast_arrays(omegas, rates))
+    parts = np.array_split(np.stack([omegas, rates]), -(-len(omegas) // size), axis=1)
+    shards = [
+        jax.tree.map(lambda a, i=i: a[i], surface.shards.schedule) for i in range(len(surface.shards.counts))
+    ]
+    held = surface.working_bytes // len(omega_classes(point, process).weights) // len(shards)
+    found = iter(
+        (
+            yield [
+                Job(
+                    sketches.tabulating,
+                    (),
+                    sketches.Rows._make((*common, *pad_to(part, (2, size)), part.shape[1], shard)),
+                    held,
+                )
+                for part in parts
+                for shard in shards
+            ]
+        )
+    )
+    table = np.vstack([np.hstack([next(found) for _ in shards])[: part.shape[1]] for part in parts])
+    table = table[:, np.ravel(surface.shards.counts) > 0]
+    return pad_to(
+        np.maximum(table, table.max(0) - sketches.DEEPEST), (len(table), len(table_counts(problem)))
+    )
+
+
+def table_counts(problem: Problem) -> Float[np.ndarray, " patterns"]:
+    """Padded, as the table's columns are."""
+    return pad_to(counts := problem.dataset.counts, [bucket(len(counts), 256)])
+
+
+def _varying(problem: Problem) -> np.ndarray:
+    return (problem.dataset.group_of_branch > 0) | (len(problem.dataset.groups.names) == 1)
+
+
+def _own(problem: Problem) -> slice:
+    return slice(problem.index(KAPPA) + 1, len(problem.parameters) - 2)
+
+
+def _layout(problem: Problem) -> Layout:
+    assert problem.process.layout is not None
+    return problem.process.layout
+
+
+def resembling(problem: Problem, log_omega: float) -> Vector:
+    """Coordinates of the classes whose mean is about this one ω."""
+    if problem.options.by_branch:
+        return np.full(len(problem.dataset.groups.names), log_omega)
+    omega, own = np.exp(log_omega), problem.process.own(problem.climb.ascent.start).copy()
+    mean, beyond = min(omega, 0.9), np.log(max(1.5, 10 * omega - 8))
+    if isinstance(_layout(problem), Beta):
+        return np.array([5.0 if omega < 0.9 else 2.2, np.log(mean), np.log(1 - mean), beyond])
+    if problem.options.varies == "M3":
+        return np.append(own[: len(own) // 2], log_omega + np.linspace(-1, 0.5, len(own) // 2 + 1))
+    return np.array([np.log(2 / mean - 2), 5.0 if omega < 0.9 else 2.2, np.log(mean / 2), 0, beyond])
+
+
+def climb_all(problems: Sequence[Problem], start: Vector) -> Plan[list[Optimum]]:
+    """Problems with one layout, which share the table made at `start`."""
+    if problems[0].options.by_branch:
+        return (yield from together(_climb_branches(problem, start) for problem in problems))
+    table = yield from _table(problems[-1], start)
+    return (yield from together(_climb_classes(problem, start, table) for problem in problems))
+
+
+def not_below(problem: Problem, optimum: Optimum, point: Vector, value: float) -> Plan[Optimum]:
+    """A nested model has this value at this point, so the larger model has no less."""
+    top, peaks, spent = optimum
+    if top.value < value:
+        again = yield from problem.optimum(problem.within(point), TOLERANCE)
+        top, spent = highest((top, again)), spent + int(again.evaluations)
+        # The nested optimum may lie a hair beyond the bounds.
+        top = top._replace(value=value) if value - 1e-3 < top.value < value else top
+    return Optimum(top, peaks, spent)
+
+
+def _random_starts(problem: Problem) -> list[Vector]:
+    random = np.random.default_rng(problem.options.seed)
+    return [problem.random_start(random) for _ in range(problem.options.restarts)]
+
+
+def _climb_branches(problem: Problem, start: Vector) -> Plan[Optimum]:
+    peaks = yield from together(
+        problem.optimum(each, TOLERANCE) for each in (start, *_random_starts(problem))
+    )
+    spent = sum(peak.evaluations for peak in peaks)
+    top = yield from try_other_placements(problem, highest(peaks)._replace(evaluations=spent))
+    return Optimum(top, tuple(peaks), int(top.evaluations))
+
+
+def _climb_classes(problem: Problem, point: Vector, table: np.ndarray) -> Plan[Optimum]:
+    peaks: list[Summit] = yield from together(
+        problem.optimum(each, TOLERANCE) for each in _random_starts(problem)
+    )
+    top = None
+    for _ in range(MOST_ROUNDS):
+        proposals = yield from _proposals(problem, point, table, top is not None)
+        if not proposals:
+            break
+        peaks += yield from together(
+            replace(problem, climb=problem.climb.changed(steps=each.steps)).optimum(each.point, TOLERANCE)
+            for each in proposals
+        )
+        earlier, top = top, highest(peaks)
+        if earlier is not None and top.value < earlier.value + REAL_GAIN:
+            break
+        point, table = top.point, (yield from _table(problem, top.point))
+    return Optimum(highest(peaks), tuple(peaks), int(sum(peak.evaluations for peak in peaks)))
+
+
+def _table(problem: Problem, point: Vector) -> Plan[Float[np.ndarray, "backgrounds rates omegas patterns"]]:
+    purifying = omega_classes(point, problem.process).omegas[0]
+    backgrounds = (purifying, 1.0) if isinstance(_layout(problem), BranchSite) else (1.0,)
+    tables = yield from together(
+        tabulate(problem, point, each, sketches.OMEGA_NODES, sketches.RATE_NODES[:, None])
+        for each in backgrounds
+    )
+    return np.reshape(tables, (len(tables), len(sketches.RATE_NODES), len(sketches.OMEGA_NODES), -1))
+
+
+def _sketch(problem: Problem, point: Vector, table: np.ndarray) -> Climb:
+    own, (_, steps, low, high, *_) = _own(problem), problem.climb.ascent
+    layout, scale = _layout(problem), problem.index(SCALE)
+    silent, replacing = fluxes(point, problem.process.terms)
+    ratio = replacing / silent * problem.options.fix_branches
+    pace = 1 + ratio * omega_classes(point, problem.process).means[-1]
+    shared = sketches.Sketch(layout._replace(groups=np.zeros(0, int)), ratio, pace)
+    data = sketches.Table(table[None], table_counts(problem)[None])
+    free = steps[own] > 0
+    rate_steps, reach = 0.05, np.array([-0.8, 0.8])
+    if isinstance(layout, BranchSite):
+        free[2] = False  # The table has ω₀ in its background.
+        rate_steps, reach = 0.3, 2 * reach
+    if not steps[scale + 1 :].any():
+        rate_steps *= bool(steps[scale]) and not isinstance(layout, BranchSite)
+        reach = np.clip(reach, low[scale] - point[scale], high[scale] - point[scale])
+    ascent = Ascent(
+        np.append(problem.within(point)[own], 0),
+        np.append(free * 0.3, rate_steps),
+        np.append(low[own], reach[0]),
+        np.append(high[own], reach[1]),
+        TOLERANCE,
+        150,
+    )
+    return Climb(Surface(sketches.sketched_log_likelihood, shared, data, 0, 4 * table.nbytes), ascent)
+
+
+def _proposals(problem: Problem, point: Vector, table: np.ndarray, at_top: bool) -> Plan[list[Proposal]]:
+    """The sketch's best distinct summits. If `point` is a top already, only those that seem higher."""
+    sketch, layout = _sketch(problem, point, table), _layout(problem)
+    here, steps, low, high, *_ = sketch.ascent
+    guesses = [here[:-1], *_starts(layout, here[:-1], omega_classes(point, problem.process))]
+    starts = {
+        np.where(steps > 0, np.append(each, 0).clip(low, high), here).tobytes(): None for each in guesses
+    }
+    now, *summits = yield from climb_from_each(
+        [
+            sketch.probe(here),
+            *(sketch.changed(start=np.frombuffer(each)) for each in starts),
+        ],
+        SLOTS,
+    )
+    # The sketch's own error moves a top a little, so a gain counts from where that climb ends.
+    floor = summits[0].value - LATER_MARGIN if at_top else highest(summits).value - FIRST_MARGIN
+    if at_top and summits[0].value > now.value + 0.02:
+        floor = now.value
+    chosen: list[Summit] = []
+    for summit in sorted(summits, key=lambda each: -each.value):
+        if summit.value >= floor and all(abs(summit.value - other.value) > 0.005 for other in chosen):
+            chosen.append(summit)
+    return (
+        yield from together(_proposal(problem, point, sketch, each, now) for each in chosen[:MOST_PROPOSALS])
+    )
+
+
+def _proposal(problem: Problem, point: Vector, sketch: Climb, summit: Summit, now: Summit) -> Plan[Proposal]:
+    """The summit as a point on the tree, with steps from the sketch's curvature."""
+    own, first, steps = _own(problem), len(problem.parameters), problem.climb.ascent.steps.copy()
+    moved = point.copy()
+    moved[own] = summit.point[:-1]
+    if steps[first:].any():
+        wanted = clocks(point, problem.process) * np.exp(summit.point[-1] * _varying(problem))
+        moved[first:] = 1
+        moved[first:] = np.maximum(np.sqrt(wanted / clocks(moved, problem.process)), 0.1 * steps[first:])
+    moved[problem.index(SCALE)] += summit.point[-1]
+    free = np.flatnonzero(sketch.ascent.steps[:-1])
+    nearby = yield from climb_from_each(
+        [
+            sketch.probe(summit.point),
+            *[sketch.probe(summit.point + 1e-3 * (np.arange(len(summit.point)) == each)) for each in free],
+        ],
+        SLOTS,
+    )
+    for index, probe in zip(free, nearby[1:], strict=True):
+        curvature = (summit.gradient[index] - probe.gradient[index]) / 1e-3
+        steps[own.start + index] = 1 / np.sqrt(abs(curvature) + 0.05)
+    return Proposal(problem.within(moved), summit.value - now.value, steps)
+
+
+def _starts(layout: Layout, own: Vector, now: Classes) -> Iterator[Vector]:
+    def odds(share: float) -> float:
+        return np.log(share / (1 - share))
+
+    mean = float(now.means[0])
+    if isinstance(layout, Beta):
+        for share, omega in BEYOND:
+            centre = np.clip((min(mean, 0.9) - share * omega / 3), 0.2 * min(mean, 1), 0.9)
+            for size in (0.1, 1.0, 30.0):
+                yield np.array(
+                    [odds(1 - share), np.log(centre * size), np.log((1 - centre) * size), np.log(omega)]
+                )
+    elif len(own) == 5:
+        for share, omega in BEYOND:
+            if isinstance(layout, BranchSite):
+                p0 = (1 - share) * np.clip(now.weights[::2].sum(), 0.01, 0.99)
+                yield np.array([odds(p0), np.log((1 - share - p0) / share), own[2], 0, np.log(omega)])
+                continue
+            for p0, least in ((0.6, 0.1), (0.9, 0.7)):
+                rest = np.log((1 - p0) * (1 - share) / share)
+                yield np.array([odds(p0 * (1 - share)), rest, np.log(least * min(mean, 1)), 0, np.log(omega)])
+    else:
+        count = len(own) // 2 + 1
+        for _, omega in BEYOND:
+            for decay in (0.0, 1.0):
+                shares = decay - np.log(np.arange(count - 1, 0, -1)) * (1 - decay)
+                yield np.append(shares, np.log(np.geomspace(0.1 * min(mean, 1), omega, count)))

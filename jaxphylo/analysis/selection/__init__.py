@@ -1,0 +1,1 @@
+"""Tests for positive selection."""

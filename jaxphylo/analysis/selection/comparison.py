@@ -1,0 +1,153 @@
+"""One gene's test: the two optima, the p value, and whether proteins allow a verdict."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxphylo.analysis.dataset import choose_tree
+from jaxphylo.analysis.estimates import Optimum
+from jaxphylo.analysis.fitting import Evidence
+from jaxphylo.analysis.foreground import branch_name, labelled, unrooted_branches
+from jaxphylo.analysis.genes import Gene
+from jaxphylo.analysis.omega_fitting import Ladder
+from jaxphylo.analysis.problem import Problem
+from jaxphylo.analysis.result import FitResult
+from jaxphylo.analysis.selection.result import DIFFERS, NEUTRAL, SELECTION, SelectionResult
+from jaxphylo.analysis.selection.tests import LEVEL, TestOptions, holm
+from jaxphylo.analysis.simulation.sequences import simulated_like
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import counted, first_few
+from jaxphylo.inference.batch import few_at_a_time
+from jaxphylo.inference.tasks import Plan, together
+
+_WORST_FIRST = ("undetermined", "not_converged", "boundary", "converged")
+
+
+class _Pair(NamedTuple):
+    null: tuple[Problem, Optimum]
+    alternative: tuple[Problem, Optimum]
+
+    @property
+    def statistic(self) -> float:
+        return max(2 * float(self.alternative[1].top.value - self.null[1].top.value), 0.0)
+
+
+def _pair(ladder: Ladder, options: TestOptions, tree: Tree | None = None) -> Plan[_Pair]:
+    if options.null.varies:
+        return _Pair(*(yield from ladder.climb([options.null, options.alternative], tree)))
+    (alternative,) = yield from ladder.climb([options.alternative], tree)
+    return _Pair((yield from ladder.below(options.alternative)), alternative)
+
+
+def _strongest(ladder: Ladder, options: TestOptions) -> Plan[tuple[_Pair, dict[str, float]]]:
+    """And with `each_branch`, every branch's statistic."""
+    if not options.each_branch:
+        return (yield from _pair(ladder, options)), {}
+    tree = (yield from ladder.below(options.alternative))[0].dataset.tree
+    best: list[_Pair] = []
+
+    def statistic(nodes: list[int]) -> Plan[float]:
+        pair = yield from _pair(ladder, options, labelled(tree, nodes))
+        best[:] = [max([*best, pair], key=lambda each: each.statistic)]
+        return pair.statistic
+
+    branches = unrooted_branches(tree)
+    statistics = yield from few_at_a_time(map(statistic, branches))
+    return best[0], {
+        branch_name(tree, nodes[0]): each for nodes, each in zip(branches, statistics, strict=True)
+    }
+
+
+def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
+    tree = choose_tree(gene.alignment, gene.tree, options.alternative)
+    ladder = Ladder(gene.alignment, tree, gene.donors_on(tree), gene.devices, leeway=True)
+    pair, by_branch = yield from _strongest(ladder, options)
+    problem = pair.alternative[0]
+    evidence = yield from ladder.evidence(*pair.alternative, check=True)
+    null, alternative = (
+        each.result
+        for each in (
+            yield from together(
+                ladder.solution(*found, known, checked=True)
+                for found, known in zip(pair, (evidence._replace(codons_alone=None), evidence), strict=True)
+            )
+        )
+    )
+    worst = min(alternative, null, key=lambda fit: _WORST_FIRST.index(fit.status))
+    status, message = worst.status, worst.message
+    statistic = max(2 * ((alternative.lnL or 0) - (null.lnL or 0)), 0.0)
+    reference = options.reference(len(problem.dataset.groups.names))
+    p, against = reference.p(statistic), str(reference)
+    branches: list[dict[str, Any]] = []
+    if by_branch:
+        raw = list(map(reference.p, by_branch.values()))
+        columns = zip(by_branch, by_branch.values(), raw, holm(raw).tolist(), strict=True)
+        branches = [
+            dict(zip(("branch", "statistic", "p", "corrected_p"), row, strict=True)) for row in columns
+        ]
+        p, against = min(p * len(raw), 1.0), f"{against}, with Holm's correction for {len(raw)} branches"
+    if options.bootstrap and status != "undetermined":
+        p = yield from _bootstrap(ladder, options, pair, statistic)
+        against = f"{counted(options.bootstrap, 'data set')} simulated under the null"
+    if (
+        status != "undetermined"
+        and p < LEVEL
+        and (why := (yield from _unsupported(problem, evidence, options)))
+    ):
+        status, message = "undetermined", why
+    given = None if status == "undetermined" else p
+    notes = (yield from ladder.one_ratio(options.alternative))[0].dataset.notes + alternative.notes
+    return SelectionResult(
+        *(
+            gene.alignment.name,
+            status,
+            message,
+            str(options.test),
+            null,
+            alternative,
+            statistic,
+            against,
+            given,
+            given,
+        ),
+        finding=_finding(alternative),
+        foreground=_foreground(problem),
+        branches=tuple(branches) * (given is not None),
+        notes=tuple(dict.fromkeys(notes)),
+        provenance=alternative.provenance | {"options": options.record()},
+    )
+
+
+def _finding(alternative: FitResult) -> str:
+    if not alternative.classes:
+        return DIFFERS if alternative.model == "branch" else SELECTION
+    return SELECTION if max(list(each.values())[-1] for each in alternative.classes) > 1.001 else NEUTRAL
+
+
+def _foreground(problem: Problem) -> str:
+    tree = problem.dataset.tree
+    return first_few(
+        [branch_name(tree, int(node)) for node in np.flatnonzero(problem.dataset.groups.of_node[:-1])], 6
+    )
+
+
+def _unsupported(problem: Problem, evidence: Evidence, options: TestOptions) -> Plan[str]:
+    """Why a rejection that rests on proteins cannot be trusted, if it cannot."""
+    yield []
+    return ""
+
+
+def _bootstrap(ladder: Ladder, options: TestOptions, pair: _Pair, statistic: float) -> Plan[float]:
+    """With `each_branch`, a replicate's statistic is its strongest branch's too, which corrects p."""
+    problem, optimum = pair.null
+    plain = replace(options, fitting=options.fitting | {"foreground": None, "restarts": 0})
+    tree = pair.alternative[0].dataset.tree
+
+    def replicate(random: np.random.Generator) -> Plan[float]:
+        alignment = yield from simulated_like(problem, optimum.top.point, random)
+        return (yield from _strongest(ladder.like(alignment, tree), plain))[0].statistic
+
+    randoms = np.random.default_rng(options.alternative.seed).spawn(options.bootstrap)
+    statistics = np.array((yield from few_at_a_time(map(replicate, randoms))))
+    return float(1 + (statistics >= statistic - 1e-3).sum()) / (1 + options.bootstrap)

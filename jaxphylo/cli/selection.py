@@ -1,0 +1,67 @@
+"""`jaxphylo selection`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from jaxphylo.cli.batch import GeneBatch
+from jaxphylo.cli.memory import reuse_freed_memory
+from jaxphylo.cli.options import Alignments, Donors, FixBranches, SearchOptions, TreeFile
+from jaxphylo.cli.output import Output
+from jaxphylo.io.files import Files
+
+if TYPE_CHECKING:
+    from jaxphylo.analysis.selection.result import SelectionResult
+
+SUFFIXES = (".fitted.nwk", ".sites.tsv", ".tests.tsv")
+
+
+def selection(
+    alignments: Alignments,
+    *,
+    tree: TreeFile = None,
+    test: Annotated[
+        str | None,
+        Option(
+            help=(
+                "M1a:M2a (the default), M7:M8, M8a:M8, branch, or branch-site (the "
+                "default with a foreground)."
+            )
+        ),
+    ] = None,
+    each_branch: Annotated[bool, Option("--each-branch", help="Try each branch as the foreground.")] = False,
+    bootstrap: Annotated[int, Option(metavar="N", help="Take p from N simulations under the null.")] = 0,
+    options: SearchOptions,
+    fix_branches: FixBranches = False,
+    donors: Donors = None,
+    output: Output,
+) -> None:
+    """Test for positive selection, at sites or on branches."""
+    reuse_freed_memory()
+    batch = GeneBatch(alignments, tree, options.read_as, output, SUFFIXES)
+
+    from jaxphylo.analysis.selection.result import SelectionResults
+    from jaxphylo.analysis.selection.selection import stream_tests
+    from jaxphylo.analysis.selection.tests import TestOptions
+
+    checked = TestOptions(
+        test, each_branch, bootstrap, options.parsed("none") | {"fix_branches": fix_branches}
+    )
+    results = stream_tests(batch.inputs, batch.tree, checked, donors, batch.several)
+    batch.report(SelectionResults.corrected(batch.watched(results)), _files, SelectionResults())
+
+
+def _files(result: "SelectionResult") -> Files:
+    from jaxphylo.io.tables import tsv
+
+    tree = result.p is not None and result.alternative and result.alternative.tree
+    contents = (
+        tree and tree.newick() + "\n",
+        result.sites and tsv(result.sites.rows()),
+        result.branches and tsv(result.branches),
+    )
+    return {
+        suffix: content
+        for suffix, content in zip(SUFFIXES, contents, strict=True)
+        if isinstance(content, str)
+    }

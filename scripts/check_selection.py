@@ -45,10 +45,10 @@ def _published(table: str) -> list[dict[str, str]]:
         return list(csv.DictReader(file, delimiter="\t"))
 
 
-def primates(folder: Path) -> None:
+def primates(folder: Path, tests: tuple[str, ...] = ("M1a:M2a", "M7:M8")) -> None:
     rows = {row["Ensembl.Gene.ID"]: row for row in _published("TableS4")}
     theirs = {(row["Ensembl.Gene.ID"], int(row["alignment.position"])) for row in _published("TableS5")}
-    for test in ("M1a:M2a", "M7:M8"):
+    for test in tests:
         began = time.perf_counter()
         results = jp.selection_many(
             [gene.path for gene in PRIMATES], PRIMATE_LENGTHS, test, fix_branches=True
@@ -81,7 +81,7 @@ def primates(folder: Path) -> None:
         )
 
 
-def proteins(folder: Path) -> None:
+def proteins(folder: Path, tests: tuple[str, ...] = ("M1a:M2a", "branch-site", "branch")) -> None:
     """Each gene's verdict from proteins or mixed rows, against its own codons'."""
     for sample, others, tree in (
         (PRIMATES[::3][:100], PRIMATES[1::15], PRIMATE_TREE),
@@ -93,8 +93,15 @@ def proteins(folder: Path) -> None:
             "proteins": ([each.translate() for each in codons], None),
             "donors": ([each.translate() for each in codons], donors),
             "mixed": ([each.translate(rows=each.names[1::2]) for each in codons], None),
+            "three codon rows": (
+                [
+                    each.translate(rows=set(each.names) - set(each.names[:: len(each.names) // 3][:3]))
+                    for each in codons
+                ],
+                None,
+            ),
         }
-        for test in ("M1a:M2a", "branch-site", "branch"):
+        for test in tests:
             own = {"foreground": foreground} if test.startswith("branch") else {}
             truth = jp.selection_many(codons, tree, test, **own)
             print(f"{len(codons)} genes, {test}: codons reject {sum(map(_rejects, truth))}")

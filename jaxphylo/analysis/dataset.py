@@ -147,8 +147,9 @@ class Dataset:
         parts = np.array_split(np.arange(len(self.counts)), 1 << count.bit_length() - 1)
         sets = self.observations.sets.astype(float)
         sets = pad_to(sets, (len(sets), self.states))
+        width = tile_width(self.branches * bucket(len(self.counts), 512))
         schedules = (
-            build_schedule(self.tree.children, self.branch_of_node, self.codes[:, p], sets, tile_width())
+            build_schedule(self.tree.children, self.branch_of_node, self.codes[:, p], sets, width)
             for p in parts
         )
         return stack_patterns(
@@ -161,8 +162,12 @@ def padded_states(states: int) -> int:
     return -(-states // 8) * 8
 
 
-def tile_width() -> int:
-    return ACCELERATOR_WIDTH if runtime.on_accelerator() else 1
+def tile_width(cells: int = 1 << 20) -> int:
+    """`cells` is branches × patterns, padded.
+
+    A level of a small tree has too few tiles to fill a wide step.
+    """
+    return int(np.clip(cells // 2048, 4, ACCELERATOR_WIDTH)) if runtime.on_accelerator() else 1
 
 
 def stack_patterns(parts: Sequence[Patterns], branches: int) -> Patterns:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from jaxphylo.analysis.dataset import prepare
 from jaxphylo.analysis.donors import Donors
 from jaxphylo.analysis.estimates import Optimum, search
@@ -19,6 +21,7 @@ from jaxphylo.inference.tasks import Plan, Vector, together
 from jaxphylo.models.parameters import KAPPA, OMEGA, SCALE
 
 ROUGH = 0.01
+STARTING_OMEGAS = (0.02, 20.0)
 
 
 def fit_omega_model(
@@ -81,7 +84,7 @@ class Ladder:
         if "M0" not in self._rungs:
             problem = self.pose(options.under("M0"))
             if not options.by_branch:
-                top = yield from problem.optimum(tolerance=ROUGH)
+                top = yield from _tamed(problem).optimum(tolerance=ROUGH)
                 self._rungs["M0"] = problem, Optimum(top, (top,), int(top.evaluations))
             else:
                 self._rungs["M0"] = problem, (yield from search(problem, self._unaided(problem)))
@@ -142,6 +145,17 @@ class Ladder:
             return solution
         sites = yield from selected_sites(problem, solution.point)
         return solution._replace(result=replace(solution.result, sites=sites))
+
+
+def _tamed(problem: Problem) -> Problem:
+    """Real proteins can send M0's ω to a bound and dS with it, from where no mixture finds its way back."""
+    _, _, low, high, *_ = problem.climb.ascent
+    is_omega = np.arange(len(low)) == problem.index(OMEGA)
+    least, most = np.log(STARTING_OMEGAS)
+    return replace(
+        problem,
+        climb=problem.climb.changed(low=np.where(is_omega, least, low), high=np.where(is_omega, most, high)),
+    )
 
 
 def _start(problem: Problem, simple: Problem, point: Vector, lift: float = 0.3) -> Vector:

@@ -7,7 +7,6 @@ climbs from the sketch's best summits, and a new table at its top looks for any 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -26,20 +25,13 @@ from jaxphylo.models.process import clocks, fluxes, omega_classes, split_rates
 
 TOLERANCE = 1e-4
 # The sketch errs by about this much, so a summit of it so far below the best is still climbed.
-FIRST_MARGIN, LATER_MARGIN = 0.1, -0.002
+MARGIN = 0.06
 MOST_PROPOSALS, MOST_ROUNDS = 2, 4
 REAL_GAIN = 2e-3
+ALIKE = 0.02
 SLOTS = 14
 # Starts for the class beyond the others: its proportion and its ω.
 BEYOND = ((0.3, 1.3), (0.08, 3.0), (0.01, 10.0), (0.002, 60.0))
-
-
-class Proposal(NamedTuple):
-    """`gain` is the sketch's, over the point at which its table was made."""
-
-    point: Vector
-    gain: float
-    steps: Vector
 
 
 def tabulate(
@@ -144,18 +136,17 @@ def _climb_classes(problem: Problem, point: Vector, table: np.ndarray) -> Plan[O
     peaks: list[Summit] = yield from together(
         problem.optimum(each, TOLERANCE) for each in _random_starts(problem)
     )
-    top = None
-    for _ in range(MOST_ROUNDS):
-        proposals = yield from _proposals(problem, point, table, top is not None)
-        if not proposals:
-            break
+    tried: list[Vector] = []
+    for done in range(MOST_ROUNDS):
+        before = highest(peaks).value if done else -np.inf
+        proposals = yield from _proposals(problem, point, table, tried)
         peaks += yield from together(
-            replace(problem, climb=problem.climb.changed(steps=each.steps)).optimum(each.point, TOLERANCE)
-            for each in proposals
+            replace(problem, climb=problem.climb.changed(steps=steps)).optimum(start, TOLERANCE)
+            for start, steps in proposals
         )
-        earlier, top = top, highest(peaks)
-        if earlier is not None and top.value < earlier.value + REAL_GAIN:
+        if (top := highest(peaks)).value < before + REAL_GAIN:
             break
+        tried += [peak.point[_own(problem)] for peak in peaks]
         point, table = top.point, (yield from _table(problem, top.point))
     return Optimum(highest(peaks), tuple(peaks), int(sum(peak.evaluations for peak in peaks)))
 
@@ -179,10 +170,10 @@ def _sketch(problem: Problem, point: Vector, table: np.ndarray) -> Climb:
     shared = sketches.Sketch(layout._replace(groups=np.zeros(0, int)), ratio, pace)
     data = sketches.Table(table[None], table_counts(problem)[None])
     free = steps[own] > 0
-    rate_steps, reach = 0.05, np.array([-0.8, 0.8])
+    rate_steps, reach = 0.05, np.array([-1, 1]) * sketches.FARTHEST_RATE
     if isinstance(layout, BranchSite):
         free[2] = False  # The table has ω₀ in its background.
-        rate_steps, reach = 0.3, 2 * reach
+        rate_steps = 0.3
     if not steps[scale + 1 :].any():
         rate_steps *= bool(steps[scale]) and not isinstance(layout, BranchSite)
         reach = np.clip(reach, low[scale] - point[scale], high[scale] - point[scale])
@@ -191,14 +182,16 @@ def _sketch(problem: Problem, point: Vector, table: np.ndarray) -> Climb:
         np.append(free * 0.3, rate_steps),
         np.append(low[own], reach[0]),
         np.append(high[own], reach[1]),
-        TOLERANCE,
+        TOLERANCE / 30,
         150,
     )
     return Climb(Surface(sketches.sketched_log_likelihood, shared, data, 0, 4 * table.nbytes), ascent)
 
 
-def _proposals(problem: Problem, point: Vector, table: np.ndarray, at_top: bool) -> Plan[list[Proposal]]:
-    """The sketch's best distinct summits. If `point` is a top already, only those that seem higher."""
+def _proposals(
+    problem: Problem, point: Vector, table: np.ndarray, tried: list[Vector]
+) -> Plan[list[tuple[Vector, Vector]]]:
+    """The sketch's best distinct summits, but for those that the tree has `tried`, unless they have risen."""
     sketch, layout = _sketch(problem, point, table), _layout(problem)
     here, steps, low, high, *_ = sketch.ascent
     guesses = [here[:-1], *_starts(layout, here[:-1], omega_classes(point, problem.process))]
@@ -212,21 +205,27 @@ def _proposals(problem: Problem, point: Vector, table: np.ndarray, at_top: bool)
         ],
         SLOTS,
     )
-    # The sketch's own error moves a top a little, so a gain counts from where that climb ends.
-    floor = summits[0].value - LATER_MARGIN if at_top else highest(summits).value - FIRST_MARGIN
-    if at_top and summits[0].value > now.value + 0.02:
-        floor = now.value
-    chosen: list[Summit] = []
+    best, chosen = highest(summits).value, []
+    seen = [] if summits[0].value > now.value + MARGIN else [_outline(layout, each) for each in tried]
     for summit in sorted(summits, key=lambda each: -each.value):
-        if summit.value >= floor and all(abs(summit.value - other.value) > 0.005 for other in chosen):
+        outline = _outline(layout, summit.point[:-1])
+        is_new = all(np.abs(outline - other).max() > ALIKE for other in seen)
+        if summit.value > best - MARGIN and (
+            is_new or (not chosen and summit.value > summits[0].value + REAL_GAIN)
+        ):
             chosen.append(summit)
-    return (
-        yield from together(_proposal(problem, point, sketch, each, now) for each in chosen[:MOST_PROPOSALS])
-    )
+            seen.append(outline)
+    return (yield from together(_proposal(problem, point, sketch, each) for each in chosen[:MOST_PROPOSALS]))
 
 
-def _proposal(problem: Problem, point: Vector, sketch: Climb, summit: Summit, now: Summit) -> Plan[Proposal]:
-    """The summit as a point on the tree, with steps from the sketch's curvature."""
+def _outline(layout: Layout, own: Vector) -> Vector:
+    """Moments of ω among the sites, which are alike for mixtures that are, whatever their coordinates."""
+    omegas, weights, choice = layout.classes(own, np)
+    return weights @ np.exp(-np.outer(omegas[choice[:, -1]], [0.2, 1.5, 10]))
+
+
+def _proposal(problem: Problem, point: Vector, sketch: Climb, summit: Summit) -> Plan[tuple[Vector, Vector]]:
+    """The summit as a point on the tree, and steps from the sketch's curvature."""
     own, first, steps = _own(problem), len(problem.parameters), problem.climb.ascent.steps.copy()
     moved = point.copy()
     moved[own] = summit.point[:-1]
@@ -246,7 +245,7 @@ def _proposal(problem: Problem, point: Vector, sketch: Climb, summit: Summit, no
     for index, probe in zip(free, nearby[1:], strict=True):
         curvature = (summit.gradient[index] - probe.gradient[index]) / 1e-3
         steps[own.start + index] = 1 / np.sqrt(abs(curvature) + 0.05)
-    return Proposal(problem.within(moved), summit.value - now.value, steps)
+    return problem.within(moved), steps
 
 
 def _starts(layout: Layout, own: Vector, now: Classes) -> Iterator[Vector]:

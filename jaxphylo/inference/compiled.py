@@ -11,7 +11,7 @@ import pickle
 import platform
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,7 +27,9 @@ MOST_CACHED_PROGRAMS = 256
 _TRACED_LAYERS = ("kernels", "models", "inference")
 
 _programs: dict[Hashable, Callable[[Any], Any]] = {}
-_waits: list[float] = []
+_turns: dict[Hashable, threading.Lock] = {}
+# The seconds spent compiling, and when the last compiling ended.
+_spent, _clock = [0.0, 0.0], threading.Lock()
 # Two sharded programs, started from a caller's threads, could each hold a device that the other waits for.
 _all_devices = threading.Lock()
 
@@ -43,17 +45,34 @@ def compiled(
     """build(*settings), compiled for arguments of these shapes, from NumPy arrays to NumPy arrays."""
     key = (build, settings, signature(arguments))
     if key not in _programs:
-        began = time.perf_counter()
-        path = _path(*key)
-        # Only our own source is in the digest, so a caller's function must not be stored.
-        ours = all(part.__module__.startswith("jaxphylo.") for part in settings if callable(part))
-        if (program := _load(path, devices) if ours else None) is None:
-            program = jax.jit(build(*settings)).lower(arguments).compile(runtime.compiler_options())
-            if ours:
-                _store(path, program)
-        _programs[key] = partial(_call, program, _all_devices if devices > 1 else contextlib.nullcontext())
-        _waits.append(time.perf_counter() - began)
+        with _turns.setdefault(key, threading.Lock()), _timed():
+            if key not in _programs:
+                program = _made(build, settings, arguments, devices)
+                _programs[key] = partial(
+                    _call, program, _all_devices if devices > 1 else contextlib.nullcontext()
+                )
     return _programs[key]
+
+
+def _made(build: Callable[..., Callable], settings: tuple, arguments: Any, devices: int) -> Any:
+    path = _path(build, settings, signature(arguments))
+    # Only our own source is in the digest, so a caller's function must not be stored.
+    ours = all(part.__module__.startswith("jaxphylo.") for part in settings if callable(part))
+    if (program := _load(path, devices) if ours else None) is None:
+        program = jax.jit(build(*settings)).lower(arguments).compile(runtime.compiler_options())
+        if ours:
+            _store(path, program)
+    return program
+
+
+@contextlib.contextmanager
+def _timed() -> Iterator[None]:
+    """Time in which several threads compile counts once."""
+    began = time.perf_counter()
+    yield
+    with _clock:
+        now = time.perf_counter()
+        _spent[:] = _spent[0] + now - max(began, _spent[1]), now
 
 
 def is_compiled(build: Callable[..., Callable], settings: tuple, arguments: Any) -> bool:
@@ -71,7 +90,7 @@ def _path(build: Callable[..., Callable], settings: tuple, shapes: Hashable) -> 
 
 def seconds_compiling() -> float:
     """What this process has spent so far on compiling and loading programs."""
-    return sum(_waits)
+    return _spent[0]
 
 
 def working_clock() -> float:

@@ -4,8 +4,9 @@ Given the table, any mixture of classes costs microseconds. So the mixture's man
 here, and Bayes empirical Bayes integrates over it here.
 """
 
+import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -19,8 +20,11 @@ from jaxphylo.kernels.schedule import Schedule
 from jaxphylo.kernels.transitions import transition_matrices
 from jaxphylo.models.omega_classes import Layout
 
-OMEGA_NODES = np.array([1e-6, 1e-4, 2e-3, 0.015, 0.05, 0.12, 0.26, 0.52, 1, 2, 4, 9, 25, 100])
+OMEGA_NODES = np.array([1e-6, 3e-5, 5e-4, 4e-3, 0.018, 0.055, 0.13, 0.27, 0.53, 1, 1.9, 3.6, 7, 15, 36, 100])
 RATE_NODES = np.array([0.65, 1.0, 1.5])
+# Beyond this log rate, the table says little, and a sketch that followed it could promise anything.
+FARTHEST_RATE = 1.0
+DEGREE = 5
 ROWS_PER_JOB = 16
 # No pattern's lnL matters this far below its best, and a floor keeps the interpolation tame.
 DEEPEST = 200.0
@@ -80,36 +84,40 @@ class Table(NamedTuple):
 def sketched_log_likelihood(point: Array, sketch: Sketch, table: Table) -> tuple[Array, Array]:
     """Roughly lnL, at [the layout's coordinates, log of a factor on the varying branches]."""
     classes = sketch.layout.classes(point[:-1], jnp)
+    classes = classes._replace(omegas=jnp.minimum(classes.omegas, OMEGA_NODES[-1]))
     log_rate = point[-1] + jnp.log(sketch.pace_then / (1 + sketch.replacing * classes.means[-1]))
+    penalty = jnp.maximum(jnp.abs(log_rate) - FARTHEST_RATE, 0) ** 2 * 10 * jnp.sum(table.counts)
     by_omega = _spline_weights(jnp.log(classes.omegas[classes.choice[:, -1]]))
     backgrounds, *_, patterns = np.shape(table.values)
     by_background = np.eye(backgrounds)[classes.choice[:, 0] % backgrounds]
     weights = by_background[:, :, None, None] * _rate_weights(log_rate)[:, None] * by_omega[:, None, None]
     logs = weights.reshape(len(weights), -1) @ jnp.reshape(table.values, (-1, patterns))
-    return jax.nn.logsumexp(logs + jnp.log(classes.weights)[:, None], axis=0) @ table.counts, jnp.zeros(0)
+    by_pattern = jax.nn.logsumexp(logs + jnp.log(classes.weights)[:, None], axis=0)
+    return by_pattern @ table.counts - penalty, jnp.zeros(0)
 
 
 def _rate_weights(log_rate: Array) -> Float[Array, " rates"]:
     """Exact for a + k log r − c r, which is how k changes on short branches behave."""
     at_nodes = np.stack([np.ones(3), np.log(RATE_NODES), RATE_NODES], axis=1)
-    log_rate = jnp.clip(log_rate, -2.5, 1.5)
+    log_rate = jnp.clip(log_rate, -2 * FARTHEST_RATE, 2 * FARTHEST_RATE)
     return jnp.stack([1.0, log_rate, jnp.exp(log_rate)]) @ np.linalg.inv(at_nodes)
 
 
 @cache
-def _spline() -> Float[np.ndarray, "4 intervals omegas"]:
-    from scipy.interpolate import CubicSpline
+def _spline() -> Float[np.ndarray, "powers nodes omegas"]:
+    """Each node's weight as a polynomial about the node below."""
+    from scipy.interpolate import make_interp_spline
 
-    return CubicSpline(np.log(OMEGA_NODES), np.eye(len(OMEGA_NODES)), bc_type=("natural", "not-a-knot")).c
+    spline = make_interp_spline(nodes := np.log(OMEGA_NODES), np.eye(len(nodes)), DEGREE)
+    return np.stack([spline(nodes, power) / math.factorial(power) for power in range(DEGREE, -1, -1)])
 
 
 def _spline_weights(log_omegas: Array) -> Float[Array, "classes omegas"]:
     nodes = np.log(OMEGA_NODES)
     log_omegas = jnp.clip(log_omegas, nodes[0], nodes[-1])
     interval = (log_omegas[:, None] > nodes[1:-1]).sum(1)
-    cubic, quadratic, linear, constant = jnp.asarray(_spline())[:, interval]
     past = (log_omegas - jnp.asarray(nodes)[interval])[:, None]
-    return ((cubic * past + quadratic) * past + linear) * past + constant
+    return reduce(lambda total, term: total * past + term, jnp.asarray(_spline())[:, interval])
 
 
 def averaging() -> Callable[[Any], Float[Array, "classes patterns"]]:

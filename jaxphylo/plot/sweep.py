@@ -21,6 +21,7 @@ MEANINGS = {
     "mean": "{}: mean ± 2 SE",
     "coverage": "share of intervals that hold {}",
     "undetermined": "share with {} undetermined",
+    "significant": "share with {} under 0.05",
     "intervals": "{} and its 95% interval",
     "points": "{}",
     "bars": "{}",
@@ -107,8 +108,8 @@ def _draw_panel(axes: Axes, marks: "DataFrame", kind: str) -> None:
         axes.set_xlim(-0.6, len(categories) - 0.4)
     if kind == "intervals" and marks.value.isna().any():
         axes.set_title("dotted: undetermined", fontsize=9, loc="right")
-    if kind == "coverage":
-        axes.axhline(0.95, color="0.6", linestyle="--", linewidth=0.8)
+    if kind in ("coverage", "significant"):
+        axes.axhline(0.95 if kind == "coverage" else 0.05, color="0.6", linestyle="--", linewidth=0.8)
     axes.spines[["right", "top"]].set_visible(False)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxphylo.analysis.selection.tests import LEVEL
 from jaxphylo.core.errors import InputError
 from jaxphylo.sweeps.config import Config, check_keys
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 ONE_FOR_EACH_ROW = ("points", "bars", "intervals", "trees")
-KINDS = ("median", "mean", "coverage", "undetermined", "information", *ONE_FOR_EACH_ROW)
+KINDS = ("median", "mean", "coverage", "undetermined", "significant", "information", *ONE_FOR_EACH_ROW)
 DEFAULT_NAME = "summary"
 
 
@@ -114,6 +115,8 @@ def _grouped(marks: "DataFrame", kind: str, has_x: bool) -> "DataFrame":
         marks = marks.assign(value=(held * 1.0).where(marks.low.notna() & marks.truth.notna()))
     elif kind == "undetermined":
         marks = marks.assign(value=marks.value.isna() * 1.0)
+    elif kind == "significant":
+        marks = marks.assign(value=(marks.value < LEVEL) * 1.0)
     groups = marks.assign(x=marks.x if has_x else "all").groupby(["by", "x"], sort=False, dropna=False).value
     if kind in ("median", "information"):
         table = groups.agg(

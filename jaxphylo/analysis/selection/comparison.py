@@ -1,5 +1,6 @@
 """One gene's test: the two optima, the p value, and whether proteins allow a verdict."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from jaxphylo.analysis.dataset import choose_tree
 from jaxphylo.analysis.estimates import Optimum
-from jaxphylo.analysis.fitting import Evidence
-from jaxphylo.analysis.foreground import branch_name, labelled, unrooted_branches
+from jaxphylo.analysis.fitting import codon_rows
+from jaxphylo.analysis.foreground import NoContrast, branch_name, labelled, unrooted_branches
 from jaxphylo.analysis.genes import Gene
+from jaxphylo.analysis.model_check import check_model
 from jaxphylo.analysis.omega_fitting import Ladder
 from jaxphylo.analysis.problem import Problem
 from jaxphylo.analysis.result import FitResult
@@ -21,6 +23,11 @@ from jaxphylo.core.wording import counted, first_few
 from jaxphylo.inference.batch import few_at_a_time
 from jaxphylo.inference.tasks import Plan, together
 
+BORROWED_BRANCH = (
+    "With donors, the branch test gives no verdict: a gene's own dS on a branch differs from theirs, "
+    "and that "
+    "passes for a change in ω. Use codon rows on both sides of the foreground."
+)
 _WORST_FIRST = ("undetermined", "not_converged", "boundary", "converged")
 
 
@@ -76,6 +83,8 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     )
     worst = min(alternative, null, key=lambda fit: _WORST_FIRST.index(fit.status))
     status, message = worst.status, worst.message
+    if ladder.donors and options.test == "branch":
+        status, message = "undetermined", BORROWED_BRANCH
     statistic = max(2 * ((alternative.lnL or 0) - (null.lnL or 0)), 0.0)
     reference = options.reference(len(problem.dataset.groups.names))
     p, against = reference.p(statistic), str(reference)
@@ -93,7 +102,8 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     if (
         status != "undetermined"
         and p < LEVEL
-        and (why := (yield from _unsupported(problem, evidence, options)))
+        and not ladder.donors
+        and (why := (yield from _unsupported(pair, options)))
     ):
         status, message = "undetermined", why
     given = None if status == "undetermined" else p
@@ -132,9 +142,21 @@ def _foreground(problem: Problem) -> str:
     )
 
 
-def _unsupported(problem: Problem, evidence: Evidence, options: TestOptions) -> Plan[str]:
-    """Why a rejection that rests on proteins cannot be trusted, if it cannot."""
-    yield []
+def _unsupported(pair: _Pair, options: TestOptions) -> Plan[str]:
+    """Why a rejection from mixed rows cannot be trusted, if it cannot: real proteins mimic selection."""
+    problem, optimum = pair.alternative
+    if not (rows := codon_rows(problem.dataset)):
+        return ""
+    alone = replace(options, each_branch=False, fitting=options.fitting | {"foreground": None, "se": "none"})
+    with suppress(NoContrast):
+        own = yield from _pair(Ladder(rows, problem.dataset.tree, None, 1), alone)
+        if options.reference(len(own.alternative[0].dataset.groups.names)).p(own.statistic) < LEVEL:
+            return ""
+    if doubt := (yield from check_model(problem, optimum.top)):
+        return (
+            f"The codon rows alone do not reject the null, and the proteins cannot be relied on to: "
+            f"{doubt}. Add codon rows."
+        )
     return ""
 
 

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from jaxphylo.analysis.examples import example, example_structures
     from jaxphylo.analysis.fit import fit, fit_many
     from jaxphylo.analysis.likelihood import likelihood
-    from jaxphylo.analysis.pairs.align import align, log_posterior
-    from jaxphylo.analysis.pairs.distances import DistancesResult, distances
+    from jaxphylo.analysis.pairs.align import align, align_many, log_posterior
+    from jaxphylo.analysis.pairs.distances import distances
+    from jaxphylo.analysis.pairs.family_result import DistancesResult
     from jaxphylo.analysis.pairs.result import AlignResult
     from jaxphylo.analysis.paths import paths
     from jaxphylo.analysis.result import Estimate, FitResult, FitResults
@@ -41,7 +42,7 @@ _HOMES = {
     "AlignResult": "analysis.pairs.result",
     "Alignment": "core.alignment",
     "AncestorsResult": "analysis.ancestors_result",
-    "DistancesResult": "analysis.pairs.distances",
+    "DistancesResult": "analysis.pairs.family_result",
     "Estimate": "analysis.result",
     "FitResult": "analysis.result",
     "FitResults": "analysis.result",
@@ -53,6 +54,7 @@ _HOMES = {
     "SweepResult": "sweeps.run",
     "Tree": "core.tree",
     "align": "analysis.pairs.align",
+    "align_many": "analysis.pairs.align",
     "ancestors": "analysis.ancestors",
     "ancestors_many": "analysis.ancestors",
     "codeml": "analysis.codeml",
@@ -79,8 +81,8 @@ _HOMES = {
 __all__ = [
     "AlignResult", "Alignment", "AncestorsResult", "DistancesResult", "Estimate", "FitResult", "FitResults",
     "InputError", "Protein", "SelectionResult", "SelectionResults", "SideChainResult", "Simulation",
-    "SweepResult", "Tree", "__version__", "align", "ancestors", "ancestors_many", "codeml", "distances",
-    "example", "example_structures", "fit", "fit_many", "likelihood", "log_posterior", "paths",
+    "SweepResult", "Tree", "__version__", "align", "align_many", "ancestors", "ancestors_many", "codeml",
+    "distances", "example", "example_structures", "fit", "fit_many", "likelihood", "log_posterior", "paths",
     "read_alignment", "read_structure", "read_tree", "rotamers", "selection", "selection_many",
     "sidechains", "simulate", "sweep", "train", "tree",
 ]  # fmt: skip

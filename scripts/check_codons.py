@@ -48,6 +48,18 @@ def fit_everything() -> None:
     print(f"All {len(genes)} alignments: median evaluations {median}; not converged: {unfinished}")
 
 
+def recovery(folder: Path) -> None:
+    """codeml's estimates from our simulations."""
+    made = jp.simulate(parameters={"omega": 0.4, "kappa": 3}, taxa=6, sites=3000, tree_length=2, replicates=6)
+    answers = [codeml(each.alignment, each.tree, folder / each.name, CodonFreq=0) for each in made]
+    for name in ("omega", "kappa"):
+        values = [getattr(answer, name) for answer in answers]
+        print(
+            f"codeml's {name}: {np.mean(values):.3f} ± {np.std(values, ddof=1) / 6**0.5:.3f}; true "
+            f"{made[0].parameters[name]}"
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path)
@@ -55,4 +67,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         compare(options.keep or Path(scratch), options.all)
+        recovery(options.keep or Path(scratch))
     fit_everything()

@@ -7,13 +7,13 @@ codeml's runs take an hour. They are kept in FOLDER and not repeated.
 
 import argparse
 import csv
+import json
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from peers import codeml, codeml_sites
+from peers import JAXPHYLO, codeml, codeml_sites, timed
 from real_genes import DATA, PRIMATE_TREE, PRIMATES, YEAST_TREE, YEASTS
 from selection_genes import CONTROLS, GENES, PRIMATE_LENGTHS, with_foreground
 
@@ -49,20 +49,29 @@ def primates(folder: Path, tests: tuple[str, ...] = ("M1a:M2a", "M7:M8")) -> Non
     rows = {row["Ensembl.Gene.ID"]: row for row in _published("TableS4")}
     theirs = {(row["Ensembl.Gene.ID"], int(row["alignment.position"])) for row in _published("TableS5")}
     for test in tests:
-        began = time.perf_counter()
-        results = jp.selection_many(
-            [gene.path for gene in PRIMATES], PRIMATE_LENGTHS, test, fix_branches=True
+        run = timed(
+            [
+                *JAXPHYLO,
+                "selection",
+                *(gene.path for gene in PRIMATES),
+                "--tree",
+                PRIMATE_LENGTHS,
+                "--fix-branches",
+                "--test",
+                test,
+                "--json",
+            ]
         )
+        results = list(map(json.loads, run.output.splitlines()))
         print(
-            f"{test}: {time.perf_counter() - began:.0f} s, {dict(Counter(each.status for each in results))}"
+            f"{test}: {run.seconds:.0f} s, {run.peak_mb:.0f} MB, "
+            f"{dict(Counter(each['status'] for each in results))}"
         )
         for side in ("null", "alternative"):
             column = f"{test.replace(':', 'v')}_F3X4__{side}_model_lnL"
-            gaps = np.array(
-                [getattr(each, side).lnL - float(rows[each.name[:15]][column]) for each in results]
-            )
+            gaps = np.array([each[side]["lnL"] - float(rows[each["name"][:15]][column]) for each in results])
             lower = {
-                each.name[:15]: round(gap, 3)
+                each["name"][:15]: round(gap, 3)
                 for each, gap in zip(results, gaps.tolist(), strict=True)
                 if gap < -SAME
             }
@@ -71,9 +80,10 @@ def primates(folder: Path, tests: tuple[str, ...] = ("M1a:M2a", "M7:M8")) -> Non
                 f"{gaps.max():.1f}; lower: {lower}"
             )
         ours = {
-            (each.name[:15], site + 1)
+            (each["name"][:15], site["site"])
             for each in results
-            for site in np.flatnonzero(each.sites.probability > 0.99)
+            for site in each["sites"]
+            if site["probability"] > 0.99
         }
         print(
             f"  sites above 0.99: {len(ours)}, with {len(ours & theirs)} of the authors' {len(theirs)}",

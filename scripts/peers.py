@@ -1,9 +1,10 @@
-"""Run Debian's codeml and IQ-TREE, and time any command."""
+"""Run Debian's codeml, IQ-TREE, TM-align and MUSTANG, and time any command."""
 
 import os
 import re
 import subprocess
-import time
+import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +13,20 @@ import numpy as np
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.matching import match_tree
 from jaxphylo.core.observations import encode
+from jaxphylo.core.protein import Protein
 from jaxphylo.core.states import codon_space
 from jaxphylo.core.tree import Tree
+from jaxphylo.io.alignments import read_alignment
+from jaxphylo.io.control import NCBI_CODES
+from jaxphylo.io.structures import pdb_text
 
-CODEML_CODES = (1, 2, 3, 4, 5, 6, 9, 10, 12, 13, 15)
+JAXPHYLO = [sys.executable, "-m", "jaxphylo"]
+
+_LAUNCHER = """import os, sys, time
+began = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\\n", time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
+sys.exit(os.waitstatus_to_exitcode(status))"""
 
 
 class Run(NamedTuple):
@@ -33,10 +44,9 @@ class Answer(NamedTuple):
 
 
 def timed(command: list, folder: Path | None = None, **environment: str) -> Run:
-    """GNU time measures the peak: a child of this process would report at least this process's own."""
-    began = time.perf_counter()
+    """A small launcher measures the peak: this process's child would report at least this one's own."""
     done = subprocess.run(
-        ["time", "-f", "%U %S %M", *map(str, command)],
+        [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)],
         cwd=folder,
         env=os.environ | environment,
         stdin=subprocess.DEVNULL,
@@ -46,8 +56,8 @@ def timed(command: list, folder: Path | None = None, **environment: str) -> Run:
     )
     if done.returncode:
         raise RuntimeError(f"{command[0]} failed: {done.stdout[-500:]}{done.stderr[-500:]}")
-    user, system, peak = map(float, done.stderr.split()[-3:])
-    return Run(time.perf_counter() - began, peak / 1024, done.stdout, user + system)
+    seconds, processor, peak = map(float, done.stderr.split()[-3:])
+    return Run(seconds, peak / 1024, done.stdout, processor)
 
 
 def _plain_names(alignment: Alignment, tree: Tree, as_given: bool) -> tuple[list[str], str]:
@@ -85,7 +95,7 @@ def codeml(alignment: Alignment, tree: Tree, folder: Path, code: int = 1, **sett
     control = {
         **{"seqfile": "in.phy", "treefile": "in.nwk", "outfile": "out.txt", "noisy": 0, "cleandata": 0},
         **({"seqtype": 2, "model": 5} if proteins else {"seqtype": 1, "model": 0, "CodonFreq": 2}),
-        **{"icode": CODEML_CODES.index(code), "method": 1, "Small_Diff": 5e-7, "fix_alpha": 1, "alpha": 0},
+        **{"icode": NCBI_CODES.index(code), "method": 1, "Small_Diff": 5e-7, "fix_alpha": 1, "alpha": 0},
         **{"fix_kappa": 0, "kappa": 2, "fix_omega": 0, "omega": 0.4},
         **settings,
     }
@@ -111,3 +121,21 @@ def iqtree(alignment: Path, tree: Path, threads: int, model: str = "GY+FQ", kind
     command = ["iqtree2", "-s", alignment, "-st", kind, "-m", model, "-te", tree, "-nt", threads, "-redo"]
     run = timed(command)
     return Answer(float(re.findall(r"BEST SCORE FOUND : (\S+)", run.output)[-1]), np.nan, np.nan, run.seconds)
+
+
+def structural_alignment(peer: str, pair: tuple[Protein, Protein]) -> tuple[str, ...]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, each in zip("ab", pair, strict=True):
+            Path(folder, f"{name}.pdb").write_text(pdb_text(Protein(name, each.sequence, each.coordinates)))
+        command = (
+            ["TMalign", "a.pdb", "b.pdb"]
+            if peer == "TM-align"
+            else ["mustang", "-i", "a.pdb", "b.pdb", "-o", "out", "-F", "fasta", "-s", "OFF"]
+        )
+        lines = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout.split(
+            "\n"
+        )
+        if peer == "mustang":
+            return read_alignment(Path(folder, "out.afasta"), read_as="protein").rows
+    first = next(number for number, line in enumerate(lines) if "denotes" in line) + 1
+    return (lines[first], lines[first + 2])

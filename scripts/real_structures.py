@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxphylo.core.protein import Protein
+from jaxphylo.io.alignments import read_alignment
 from jaxphylo.io.structures import read_structure
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -42,14 +43,24 @@ def table_a1() -> dict[str, str]:
 
 
 def homstrad() -> dict[str, list[Protein]]:
-    # One entry has a piece of a second chain.
     return {
-        folder.name: [
-            read_structure(p, "A" if "1hn2a" in p.name else None) for p in sorted(folder.glob("*.gz"))
-        ]
+        folder.name: [_whole(path) for path in sorted(folder.glob("*.gz"))]
         for folder in sorted((DATA / "homstrad").iterdir())
         if folder.is_dir()
     }
+
+
+def _whole(path: Path) -> Protein:
+    """One entry is a domain made of pieces of two chains."""
+    if "1hn2a" not in path.name:
+        return read_structure(path)
+    parts = [read_structure(path, chain) for chain in "AB"]
+    return Protein(
+        "1hn2a",
+        "".join(p.sequence for p in parts),
+        np.vstack([p.coordinates for p in parts]),
+        source=str(path),
+    )
 
 
 def true_pairs(families: dict[str, list[Protein]]) -> list[tuple[Protein, Protein]]:
@@ -66,3 +77,20 @@ def unrelated_pairs(
         for names in itertools.combinations(families, 2)
         for _ in range(each * (set(names) != {"glob", "phc"}))
     ]
+
+
+def curated(families: dict[str, list[Protein]]) -> dict[tuple[str, str], set[tuple[int, int]]]:
+    """HOMSTRAD's matches for each pair of names, as positions from 0."""
+    found = {}
+    for family, members in families.items():
+        alignment = read_alignment(DATA / "homstrad" / family / "reference.fasta", read_as="protein")
+        rows = dict(zip(alignment.names, alignment.rows, strict=True))
+        for pair in itertools.combinations(members, 2):
+            first, second = (rows[Path(each.source).name.partition(".")[0]] for each in pair)
+            found[pair[0].name, pair[1].name] = matches_in(first, second)
+    return found
+
+
+def matches_in(first: str, second: str) -> set[tuple[int, int]]:
+    present = np.array([list(first), list(second)]) != "-"
+    return set(map(tuple, (present.cumsum(1) - 1)[:, present.all(0)].T.tolist()))

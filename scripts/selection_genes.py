@@ -10,7 +10,7 @@ from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.matching import match_tree
 from jaxphylo.core.tree import Tree
 
-NAMES = ("lysozymeSmall", "abglobin", "HIVenvSweden", "ECP_EDN_15.nuc", "CD2", "bglobin.nex", "lysin")
+NAMES = ("lysozymeSmall", "abglobin", "HIVenvSweden", "ECP_EDN_15.nuc", "CD2", "bglobin.nex")
 GENES = [next(gene for gene in SINGLE_GENES if gene.path.name.startswith(name)) for name in NAMES]
 PRIMATE_LENGTHS = DATA / "batch-primates331" / "codeml_M0_tree__unrooted_tree__F3X4.tre"
 CONTROLS = {

@@ -3,12 +3,18 @@ from pathlib import Path
 
 import pytest
 
+# The workers, and the commands that they start, share any GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 SHARED = Path(__file__).parents[2] / "shared"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_compile_cache(tmp_path_factory):
-    os.environ["JAXPHYLO_CACHE_DIR"] = str(tmp_path_factory.mktemp("programs"))
+    """One for each run, shared by its workers."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["JAXPHYLO_CACHE_DIR"] = str(
+        (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "programs"
+    )
 
 
 @pytest.fixture(scope="session")

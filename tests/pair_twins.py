@@ -1,10 +1,12 @@
 """The pair HMM again, with three states and in logarithms, sharing no numerical code with the package."""
 
+import itertools
 from importlib.resources import files
 
 import numpy as np
+from Bio.PDB.vectors import Vector, calc_dihedral
 from scipy.linalg import expm
-from scipy.stats import norm
+from scipy.stats import norm, vonmises
 
 LETTERS = "ARNDCQEGHILKMFPSTWYV"
 M, D, I, END = range(4)  # noqa: E741
@@ -81,3 +83,68 @@ def log_path(path, emissions, transitions):
             total += emissions[state][(i, j) if state == M else i if state == D else j]
             i, j = i + (state != I), j + (state != D)
     return total
+
+
+def class_model(first, second, x, y, rates, constants, twists=False):
+    """CORE3 as the manual has it: each state's emissions, and the log transitions from start to end."""
+    t, birth, death, sigma2, theta = rates
+    by_class = [log_emissions(first, second, x, y, (t, 0, 0, sigma2 * r, theta * r)) for r in constants.drift]
+    matches = [each[0] for each in by_class]
+    if twists:
+        turns = np.subtract.outer(dihedrals(x), dihedrals(y))
+        matches = [
+            m + np.nan_to_num(vonmises.logpdf(turns, k) + np.log(2 * np.pi))
+            for m, k in zip(matches, constants.twist, strict=True)
+        ]
+    table = np.zeros((5, 6))
+    for state, kind in enumerate((0, 1, 2, 3, 3)):
+        gap = 1 - np.exp(-(birth + death) * t * constants.opening[kind])
+        table[state, :5] = [
+            *(1 - gap) * (constants.following[kind] if kind < 3 else constants.after_gap),
+            gap / 2,
+            gap / 2,
+        ]
+        if kind == 3:
+            table[state, :5] = (1 - constants.extension) * table[state, :5] + constants.extension * np.eye(5)[
+                state
+            ]
+        odds = constants.ending[kind] * (death - birth) / birth
+        table[state] = np.append(table[state, :5], odds) / (1 + odds)
+    start = np.append(constants.start[:3], [constants.start[3] / 2] * 2) @ table
+    return (matches, *by_class[0][1:]), np.log(np.vstack([table, start]))
+
+
+def dihedrals(atoms):
+    angles = np.full(len(atoms), np.nan)
+    for i in range(1, len(atoms) - 2):
+        if np.linalg.norm(np.diff(atoms[i - 1 : i + 3], axis=0), axis=1).max() < 4.5:
+            angles[i] = calc_dihedral(*map(Vector, atoms[i - 1 : i + 3]))
+    return angles
+
+
+def five_state_sum(emissions, transitions):
+    matches, delete, insert = emissions
+    n, m = matches[0].shape
+    forward = np.full((n + 2, m + 2, 6), -np.inf)
+    forward[0, 0, 5] = 0
+    for total in range(1, n + m + 1):
+        i = np.arange(max(0, total - m), min(n, total) + 1)
+        j = total - i
+        steps = [(forward[i - 1, j - 1], each[i - 1, j - 1]) for each in matches]
+        steps += [(forward[i - 1, j], delete[i - 1]), (forward[i, j - 1], insert[j - 1])]
+        for state, (before, emitted) in enumerate(steps):
+            forward[i, j, state] = np.logaddexp.reduce(before + transitions[:, state], axis=1) + emitted
+    return np.logaddexp.reduce(forward[n, m] + transitions[:, 5])
+
+
+def log_class_paths(path, emissions, transitions):
+    """Each way to give the path's matches their classes, with its log probability."""
+    for states in itertools.product(*([0, 1, 2] if kind == M else [2 + kind] for kind in path)):
+        i = j = 0
+        total = transitions[[5, *states], [*states, 5]].sum()
+        for state in states:
+            total += (
+                emissions[0][state][i, j] if state < 3 else emissions[1][i] if state == 3 else emissions[2][j]
+            )
+            i, j = i + (state != 4), j + (state != 3)
+        yield states, total

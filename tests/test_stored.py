@@ -9,12 +9,16 @@ import pytest
 import jaxphylo as jp
 from jaxphylo.analysis.pairs.distances import Family
 from jaxphylo.analysis.pairs.options import PairOptions
+from jaxphylo.sweeps.config import Config
+from jaxphylo.sweeps.run import Sweep
 
 STORED = Path(__file__).parent / "stored"
 
 
 def test_a_checkpoint_of_format_1():
-    family = Family(list(jp.example_structures().values())[:2], PairOptions(), STORED / "checkpoint-1.jsonl")
+    family = Family(
+        list(jp.example_structures().values())[:2], PairOptions("CS2012"), STORED / "checkpoint-1.jsonl"
+    )
     assert (family.missing, family.result(False).mean[0, 1]) == ({}, pytest.approx(0.89, abs=0.02))
 
 
@@ -22,3 +26,23 @@ def test_a_sweep_of_format_1(tmp_path):
     folder = shutil.copytree(STORED / "sweep-1", tmp_path / "out")
     result = jp.sweep(json.loads((folder / "sweep.json").read_text())["config"], folder)
     assert (result.notes, len(result.rows)) == (("Found 2 jobs done, and ran 0.",), 2)
+
+
+def test_a_sweep_of_format_1_goes_on_under_the_model_with_which_it_began(tmp_path):
+    config = {
+        "analysis": "align",
+        "files": ["example:human_beta"],
+        "options": {"reference": "example:human_alpha"},
+    }
+    Sweep(Config.read(config), tmp_path, None, False)
+    manifest = tmp_path / "sweep.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 1}))
+    for _ in range(2):
+        assert jp.sweep(config, tmp_path).rows[0]["theta"] == pytest.approx(stored_theta(), rel=0.05)
+    assert json.loads(manifest.read_text())["format"] == 1
+
+
+def stored_theta():
+    return json.loads((STORED / "checkpoint-1.jsonl").read_text().splitlines()[1])["parameters"]["theta"][
+        "mean"
+    ]

@@ -26,11 +26,10 @@ from jaxphylo.core.states import codon_space, protein_space
 from jaxphylo.core.wording import counted, naming
 from jaxphylo.inference.tasks import Plan, together
 from jaxphylo.io.alignments import read_alignments
-from jaxphylo.io.control import read_control
+from jaxphylo.io.control import NCBI_CODES, read_control
 from jaxphylo.io.trees import read_trees
 from jaxphylo.models.substitution import reversible_model
 
-NCBI_CODES = (1, 2, 3, 4, 5, 6, 9, 10, 12, 13, 15)
 # By `model` and `NSsites`: our name, and the parameter that `fix_omega` holds.
 CODON_MODELS = {
     (0, 0): ("M0", "omega"),

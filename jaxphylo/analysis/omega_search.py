@@ -205,7 +205,7 @@ def _proposals(
         ],
         SLOTS,
     )
-    best, chosen = highest(summits).value, []
+    best, chosen = highest(summits).value, list[Summit]()
     seen = [] if summits[0].value > now.value + MARGIN else [_outline(layout, each) for each in tried]
     for summit in sorted(summits, key=lambda each: -each.value):
         outline = _outline(layout, summit.point[:-1])

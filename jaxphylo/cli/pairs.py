@@ -7,27 +7,27 @@ import typer
 from typer import Argument, Option
 
 from jaxphylo.analysis.pairs.options import PairOptions
+from jaxphylo.cli.memory import reuse_freed_memory
 from jaxphylo.cli.options import Fix, Seed, parse_fixed, parse_settings
-from jaxphylo.cli.output import Output, json_line, while_busy, with_progress
+from jaxphylo.cli.output import Output, json_line, with_progress
+from jaxphylo.core.errors import InputError
 from jaxphylo.io.files import Files
 
 if TYPE_CHECKING:
-    from jaxphylo.analysis.pairs.distances import DistancesResult
+    from jaxphylo.analysis.pairs.family_result import DistancesResult
     from jaxphylo.analysis.pairs.result import AlignResult
 
 PAIR_FILES = (
     *("result.json", "parameters.tsv", "alignment.fasta", "residues.tsv", "draws.tsv", "superposed.pdb"),
-    *("posteriors.png", "traces.png", "matches.png"),
+    *("superposed-core.pdb", "posteriors.png", "traces.png", "matches.png", "residues.png"),
 )
 FAMILY_FILES = ("result.json", "pairs.tsv", "distances.tsv", "tree.nwk", "tree.png")
 CHECKPOINT = "checkpoint.jsonl"
 
-Input = Annotated[str, Argument(help="A structure as FILE or FILE:CHAIN, or a sequence as FASTA.")]
-
 
 @dataclass(frozen=True)
 class SamplingOptions:
-    model: Annotated[str, Option(help="CS2012 is Challis and Schmidler's.")] = PairOptions.model
+    model: Annotated[str, Option(help="CORE3, or CS2012 for Challis and Schmidler's.")] = PairOptions.model
     sequence_only: Annotated[bool, Option("--sequence-only", help="Leave the structures out.")] = False
     structure_only: Annotated[bool, Option("--structure-only", help="Leave the sequences out.")] = False
     chains: Annotated[int, Option(help="The number of Markov chains.")] = PairOptions.chains
@@ -49,27 +49,35 @@ class SamplingOptions:
 
 
 def align(
-    first: Input,
-    second: Input,
+    first: Annotated[str, Argument(help="A structure as FILE or FILE:CHAIN, or a sequence as FASTA.")],
+    others: Annotated[list[str], Argument(help="One more, or many, each to be aligned with the first.")],
     *,
     options: SamplingOptions,
+    posterior: Annotated[bool, Option(help="Turn off for the alignment alone, far sooner.")] = True,
     alignment: Annotated[str | None, Option(metavar="FILE", help="Hold this alignment of the two.")] = None,
     output: Output,
 ) -> None:
     """The distance, alignment and superposition of two proteins, with their uncertainty."""
     from jaxphylo.analysis.pairs.inputs import usable
+    from jaxphylo.io.tables import file_stems
 
     checked = options.checked()
-    proteins = usable(first, checked), usable(second, checked)
-    output.claim(PAIR_FILES, [alignment, *(protein.source for protein in proteins)])
+    if alignment and len(others) > 1:
+        raise InputError("--alignment holds the alignment of one pair. Give only those two proteins.")
+    reference, proteins = usable(first, checked), [usable(each, checked) for each in others]
+    folders = [f"{stem}/" * (len(others) > 1) for stem in file_stems(each.name for each in proteins)]
+    sources = [alignment, *(protein.source for protein in (reference, *proteins))]
+    output.claim([folder + name for folder in folders for name in PAIR_FILES], sources)
+    reuse_freed_memory()
 
-    from jaxphylo.analysis.pairs.align import align
+    from jaxphylo.analysis.pairs.align import stream_pairs
 
-    with while_busy("Sampling"):
-        result = align(*proteins, alignment=alignment, **vars(checked))
-    if output.out:
-        output.write(_pair_files(result), PAIR_FILES)
-    output.show(result)
+    results = stream_pairs([(reference, each) for each in proteins], checked, posterior, alignment)
+    for folder, result in zip(folders, with_progress(results, len(folders), "Aligning"), strict=True):
+        if output.out:
+            files = {folder + name: content for name, content in _pair_files(result).items()}
+            output.write(files, [folder + name for name in PAIR_FILES])
+        output.show(result, "\n" * (len(folders) > 1))
 
 
 def distances(
@@ -79,6 +87,10 @@ def distances(
     join_undetermined: Annotated[
         bool, Option("--join-undetermined", help="Use means that are only the prior's too.")
     ] = False,
+    shared_rates: Annotated[
+        str | None,
+        Option(help="Which pairs take rates from the family: auto (saturated ones), always or never."),
+    ] = None,
     output: Output,
 ) -> None:
     """The distances among many proteins, and their tree. With --out, a rerun does only what is missing."""
@@ -90,10 +102,12 @@ def distances(
 
     from jaxphylo.analysis.pairs.distances import Family
 
-    family = Family(proteins, checked, checkpoint)
+    family = Family(proteins, checked, checkpoint, shared_rates)
     output.claim(FAMILY_FILES if family.missing else ())
-    for _ in with_progress(family.work(), len(family.missing), "Pairs"):
-        pass
+    reuse_freed_memory()
+    while family.missing:
+        for _ in with_progress(family.work(), len(family.missing), "Pairs"):
+            pass
     result = family.result(join_undetermined)
     if output.out:
         output.rewrite(_family_files(result), FAMILY_FILES)
@@ -108,13 +122,18 @@ def _pair_files(result: "AlignResult") -> Files:
     from jaxphylo.plot.figure import png
     from jaxphylo.plot.pair import plot_kinds
 
+    kinds = (
+        {"superposed.pdb": "aligned", "superposed-core.pdb": "core"}
+        if result.core_probabilities
+        else {"superposed.pdb": None}
+    )
     return {
         "result.json": json_line(result.to_dict()),
-        "parameters.tsv": tsv(result.parameter_rows()),
+        **({"parameters.tsv": tsv(result.parameter_rows())} if result.parameters else {}),
         "alignment.fasta": fasta_text(zip((p.name for p in result.proteins), result.alignment, strict=True)),
         "residues.tsv": tsv(result.column_rows()),
         **({"draws.tsv": tsv(result.draw_rows())} if result.draws else {}),
-        **({"superposed.pdb": pdb_text(result.superposed())} if result.superposition else {}),
+        **{name: pdb_text(result.superposed(kind)) for name, kind in kinds.items() if result.superposition},
         **{f"{kind}.png": png(result.plot(kind)) for kind in plot_kinds(result)},
     }
 

@@ -89,6 +89,26 @@ class Protein:
         atoms = self.atoms and self.atoms._replace(positions=self.atoms.positions @ rotation.T + translation)
         return replace(self, coordinates=self.coordinates @ rotation.T + translation, atoms=atoms)
 
+    @property
+    def every_atom(self) -> Atoms:
+        """The file's atoms, or else the Cα trace."""
+        import gemmi
+
+        if self.atoms:
+            return self.atoms
+        count, names = (
+            len(self),
+            (gemmi.expand_one_letter(letter, gemmi.ResidueKind.AA) or "UNK" for letter in self.sequence),
+        )
+        residues = tuple(Residue(name, number, " ") for number, name in enumerate(names, start=1))
+        positions = np.asarray(self.coordinates)
+        return Atoms(
+            "A", residues, np.arange(count), ("CA",) * count, ("C",) * count, positions, np.zeros(count)
+        )
+
+    def with_b_factors(self, by_residue: Float[np.ndarray, " residues"]) -> "Protein":
+        return replace(self, atoms=self.every_atom._replace(b_factors=by_residue[self.every_atom.owners]))
+
     def __repr__(self) -> str:
         kind = "sequence" if self.coordinates is None else "structure"
         return f"<Protein {quoted(self.name)}: a {kind} of {counted(len(self), 'residue')}>"

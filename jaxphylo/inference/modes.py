@@ -23,6 +23,7 @@ EVEN_SHARE = 0.1
 # No mode is taken to be wider than this many of the density's scales.
 WIDEST = 12.0
 FEWEST_DRAWS_TO_REFIT = 40
+OVERDISPERSION = 1.5
 
 
 class Mode(NamedTuple):
@@ -64,6 +65,14 @@ def mixture_of(modes: Sequence[Mode], free: Bool[np.ndarray, " steps"]) -> Mixtu
     )
 
 
+def scatter(
+    modes: Sequence[Mode], free: Bool[np.ndarray, " steps"], homes: np.ndarray, random: np.random.Generator
+) -> Float[np.ndarray, "homes size"]:
+    """A point about each of these modes, drawn more widely than the mode itself."""
+    mixture, spread = mixture_of(modes, free), OVERDISPERSION * random.normal(size=(len(homes), len(free), 1))
+    return displace(mixture.centres[homes], (mixture.factors[homes] @ spread)[..., 0])
+
+
 def find_modes(density: Density, starts: Float[np.ndarray, "starts size"]) -> Plan[list[Mode]]:
     """The distinct peaks that the starts lead to, each by Laplace's approximation, the heaviest first."""
     rough = yield from density.peaks(starts, budget=20)
@@ -73,12 +82,19 @@ def find_modes(density: Density, starts: Float[np.ndarray, "starts size"]) -> Pl
     peaks = yield from density.peaks(
         rough.point[rough.value > rough.value.max() - 8 * NEGLIGIBLE], budget=150
     )
-    distinct: list[int] = []
+    return (yield from modes_among([density] * len(peaks.value), peaks))
+
+
+def modes_among(densities: Sequence[Density], peaks: State) -> Plan[list[Mode]]:
+    """Each peak has a density that holds near it."""
+    if not np.isfinite(peaks.value.max()):
+        return []
+    density, distinct = densities[0], list[int]()
     for index in np.argsort(-peaks.value):
         apart = np.abs(step_between(peaks.point[distinct], peaks.point[index])) > density.scales + 1e-9
         if apart.any(1).all() and peaks.value[index] > peaks.value.max() - 2 * NEGLIGIBLE:
             distinct.append(index)
-    curvatures = yield from together(density.curvature(peaks.point[index]) for index in distinct)
+    curvatures = yield from together(densities[index].curvature(peaks.point[index]) for index in distinct)
     scales, modes = np.outer(*[density.scales[density.free]] * 2), []
     for index, curvature in zip(distinct, curvatures, strict=True):
         covariance = scales * _map_spectrum(

@@ -12,9 +12,9 @@ from jaxphylo.inference.compiled import working_clock
 from jaxphylo.inference.density import Density, State
 from jaxphylo.inference.diagnostics import effective_size, r_hat
 from jaxphylo.inference.hmc import DRAWS_PER_JOB, TRAJECTORY, Report, Tuning, sampling
-from jaxphylo.inference.modes import Mode, mixture_of, refit
+from jaxphylo.inference.modes import Mode, mixture_of, refit, scatter
 from jaxphylo.inference.tasks import Job, Plan
-from jaxphylo.kernels.rotations import displace, step_between
+from jaxphylo.kernels.rotations import step_between
 
 LARGEST_R_HAT = 1.01
 # A run stops after this many evaluations for each effective draw asked for. Easy ones need about five.
@@ -22,7 +22,6 @@ PATIENCE = 200
 # A run with fewer effective draws than this for each draw is tuned again, from its own draws.
 POOR_YIELD = 0.12
 MOST_RETUNINGS = 2
-OVERDISPERSION = 1.5
 
 
 @dataclass(eq=False)
@@ -42,10 +41,11 @@ class Sampler:
 
     def warm_up(self) -> Plan[None]:
         """The chains start in different modes where there are several, and wider than each."""
-        mixture, homes = mixture_of(self.modes, self.density.free), np.arange(self.chains) % len(self.modes)
-        spread = OVERDISPERSION * self.random.normal(size=(self.chains, len(self.density.free), 1))
-        apart = displace(mixture.centres[homes], (mixture.factors[homes] @ spread)[..., 0])
-        found, _ = yield from self.density.survey(np.vstack([apart, mixture.centres[homes]]))
+        homes = np.arange(self.chains) % len(self.modes)
+        apart = scatter(self.modes, self.density.free, homes, self.random)
+        found, _ = yield from self.density.survey(
+            np.vstack([apart, *(self.modes[home].centre for home in homes)])
+        )
         # A start on a cliff would never move.
         usable = found.value[: self.chains] > found.value[self.chains :] - 100
         self._states = [

@@ -9,6 +9,8 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import naming, quoted
 from jaxphylo.io.text import read_text
 
+# By `icode`.
+NCBI_CODES = (1, 2, 3, 4, 5, 6, 9, 10, 12, 13, 15)
 _FILES = ("seqfile", "treefile", "aaRatefile")
 # These steer codeml's own search and printing, and change no result.
 _IGNORED = ("outfile", "noisy", "verbose", "Small_Diff", "method", "rho")
@@ -19,7 +21,7 @@ _CHOICES: dict[str, tuple[int, ...] | range] = {
     "model": (0, 1, 2, 3, 5, 6),
     "NSsites": (0, 1, 2, 3, 7, 8),
     "CodonFreq": range(4),
-    "icode": range(11),
+    "icode": range(len(NCBI_CODES)),
     "ncatG": (4, *range(33)),
     "ndata": range(1, 1_000_001),
     "fix_blength": (0, 1, 2, -1),

@@ -172,7 +172,7 @@ def _atoms(chain: str, residues: Chain) -> Atoms:
 
 def pdb_text(protein: Protein) -> str:
     """The chain in PDB format. A name too long for it becomes A."""
-    atoms = protein.atoms or _trace(protein)
+    atoms = protein.every_atom
     residues = []
     for name, number, insertion_code in atoms.residues:
         residues.append(residue := gemmi.Residue())
@@ -192,11 +192,3 @@ def pdb_text(protein: Protein) -> str:
     structure.add_model(model)
     structure.shorten_ccd_codes()
     return structure.make_pdb_string(gemmi.PdbWriteOptions(cryst1_record=False))
-
-
-def _trace(protein: Protein) -> Atoms:
-    count = len(protein)
-    names = (gemmi.expand_one_letter(letter, gemmi.ResidueKind.AA) or "UNK" for letter in protein.sequence)
-    residues = tuple(Residue(name, number, " ") for number, name in enumerate(names, start=1))
-    positions = np.asarray(protein.coordinates)
-    return Atoms("A", residues, np.arange(count), ("CA",) * count, ("C",) * count, positions, np.zeros(count))

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxphylo.kernels.runtime import sweep_unrolling
+
 # A cell that no alignment uses, as in padding.
 EMPTY = -1.0
 
@@ -54,7 +56,7 @@ def _sweep(cells: Array) -> tuple[Array, tuple[Array, Array, Array]]:
 
     ones, diagonals = jnp.ones(len(cells)), _by_diagonal(cells)
     # A row that has run off the end keeps its last v.
-    (_, last_column), (above, left) = lax.scan(advance, (ones, ones), diagonals)
+    (_, last_column), (above, left) = lax.scan(advance, (ones, ones), diagonals, unroll=sweep_unrolling())
     return jnp.log(last_column).sum(), (diagonals, above, left)
 
 
@@ -65,7 +67,7 @@ def _sweep_back(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Ar
         return (jnp.pad((by_cell * above - by_v)[1:], (0, 1)), by_cell * left - by_u), by_cell
 
     zeros = jnp.zeros(saved[0].shape[1])
-    _, by_cells = lax.scan(retreat, (zeros, zeros + cotangent), saved, reverse=True)
+    _, by_cells = lax.scan(retreat, (zeros, zeros + cotangent), saved, reverse=True, unroll=sweep_unrolling())
     return (_by_row(by_cells),)
 
 

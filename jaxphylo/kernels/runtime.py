@@ -32,6 +32,11 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def sweep_unrolling() -> int:
+    """A GPU is slower to start one of a pair HMM's steps than to take it, so it takes several at once."""
+    return 8 if on_accelerator() else 1
+
+
 @cache
 def batch_bytes() -> int:
     """What the jobs that run at once may hold on one device: half its memory, or a quarter of the host's."""
@@ -55,10 +60,16 @@ def compiler_options() -> dict[str, Any]:
         "xla_cpu_enable_concurrency_optimized_scheduler": False,
         # By default XLA ends the process if one core waits 40 s for another, as after a suspend.
         "xla_cpu_collective_call_terminate_timeout_seconds": 10**8,
+        # The older emitters compile our programs in two thirds of the time, and they run as fast.
+        "xla_cpu_use_fusion_emitters": False,
     }
-    # XLA promises nothing about these names, and refuses one that it does not know.
+    return {name: value for name, value in options.items() if _is_known(name, value)}
+
+
+def _is_known(option: str, value: Any) -> bool:
+    """XLA promises nothing about its options' names, and refuses one that it does not know."""
     try:
-        jax.jit(lambda: None).lower().compile(options)
+        jax.jit(lambda: None).lower().compile({option: value})
     except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+        return False
+    return True

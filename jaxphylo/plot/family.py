@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from jaxphylo.analysis.pairs.distances import DistancesResult
+from jaxphylo.analysis.pairs.family_result import DistancesResult
 from jaxphylo.core.wording import first_few
 from jaxphylo.plot.figure import NotebookFigure
 from jaxphylo.plot.tree import draw_tree, short_label, tree_height

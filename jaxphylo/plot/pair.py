@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxphylo.analysis.pairs.result import AlignResult
 from jaxphylo.core.errors import InputError
+from jaxphylo.core.pairwise import DELETE, INSERT
 from jaxphylo.plot.figure import COLOUR, NotebookFigure, symbol
 from jaxphylo.plot.tree import short_label
 
@@ -18,22 +19,25 @@ WIDE = 100
 
 
 def plot_kinds(result: AlignResult) -> list[str]:
-    return list(_PANELS) if result.draws else ["matches"]
+    return ["posteriors", "traces"] * bool(result.draws) + ["matches"] + ["residues"] * result.aligned
 
 
 def plot_pair(result: AlignResult, kind: str | None = None) -> Figure:
     if kind not in (None, *(kinds := plot_kinds(result))):
         raise InputError(f"{result.name} has no plot {kind!r}. Choose {', '.join(kinds)}.")
     kinds = [kind] if kind else kinds
-    figure = NotebookFigure(figsize=(6, 6) if len(kinds) == 1 else (14, 6), layout="constrained")
+    beside = [each for each in kinds if each != "residues"]
+    heights = [6] * bool(beside) + [3] * (len(beside) < len(kinds))
+    figure = NotebookFigure(
+        figsize=(14 if len(beside) > 1 else 6 if kinds == beside else 9, sum(heights)), layout="constrained"
+    )
     verdict = "unrelated" if result.related is False else result.status
     names = " vs ".join(short_label(protein.name) for protein in result.proteins)
     figure.suptitle(f"{names}: {verdict}", parse_math=False, fontsize=10)
-    grid = figure.add_gridspec(
-        1, len(kinds), width_ratios=[1.5 if each == "matches" else 1 for each in kinds]
-    )
+    widths = [1.5 if each == "matches" else 1 for each in beside] or [1]
+    grid = figure.add_gridspec(len(heights), len(widths), width_ratios=widths, height_ratios=heights)
     for column, each in enumerate(kinds):
-        _PANELS[each](figure.add_subfigure(grid[column]), result)
+        _PANELS[each](figure.add_subfigure(grid[0, column] if each in beside else grid[-1, :]), result)
     return figure
 
 
@@ -96,8 +100,28 @@ def _matches(figure: FigureBase, result: AlignResult) -> None:
     axes.set_ylabel(second, parse_math=False)
 
 
+def _residues(figure: FigureBase, result: AlignResult) -> None:
+    panels, cores = figure.subplots(2), result.core_probabilities or (None, None)
+    for axes, protein, gap, core in zip(panels, result.proteins, (INSERT, DELETE), cores, strict=True):
+        positions = np.arange(len(protein)) + 1
+        if core is not None:
+            axes.fill_between(positions, core, step="mid", color="0.85", label="in the rigid core")
+        axes.step(
+            positions,
+            result.column_probabilities[result.columns != gap],
+            where="mid",
+            color=COLOUR,
+            label="aligned correctly",
+        )
+        axes.set(ylim=(0, 1.05), xlim=(0.5, len(protein) + 0.5), ylabel="probability")
+        axes.set_xlabel(f"position in {short_label(protein.name)}", parse_math=False)
+        axes.spines[["right", "top"]].set_visible(False)
+    panels[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
+
+
 _PANELS: dict[str, Callable[[FigureBase, AlignResult], None]] = {
     "posteriors": _posteriors,
     "traces": _traces,
     "matches": _matches,
+    "residues": _residues,
 }

@@ -199,13 +199,13 @@ class Align(Analysis):
 
 class Distances(Analysis):
     shared = PairOptions
-    own: ClassVar[Table] = {"join_undetermined": False}
+    own: ClassVar[Table] = {"join_undetermined": False, "shared_rates": None}
     headline = ("wrong_splits", "undetermined_pairs")
 
     def rows(self, case: Case) -> Plan[list[Table]]:
         options = replace(self.options, seed=case.seed)
         inputs: Any = case.simulation.structures if case.simulation else case.files
-        family = Family(usable_family(inputs, options), options)
+        family = Family(usable_family(inputs, options), options, None, self.values["shared_rates"])
         yield from family.as_one_plan()
         result = family.result(self.values["join_undetermined"])
         unknown = int(np.isinf(result.high).sum()) // 2

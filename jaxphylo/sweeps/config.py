@@ -87,8 +87,12 @@ def parse_toml(text: str) -> Table:
 class Config:
     """Relative paths are from `folder`: the config's own, unless it names another."""
 
-    def __init__(self, table: Table, home: str = ".", source: str = "config") -> None:
+    def __init__(
+        self, table: Table, home: str = ".", source: str = "config", defaults: Table | None = None
+    ) -> None:
         self.table, self.home, self.source = table, os.path.realpath(home), source
+        # Options that differ from today's defaults in a stored sweep, and are no part of its identity.
+        self.defaults = defaults or {}
         with naming(source):
             check_keys(table, KEYS, "a sweep")
             if table.get("format", FORMAT) != FORMAT:

@@ -43,7 +43,7 @@ class Worker:
         section: Any = self._texts[digest]
         check_keys(section, RECIPE_KEYS if recipe else section, "[simulate]" if recipe else "[options]")
         section = with_paths(self.config, section)
-        return Recipe(**section) if recipe else ANALYSES[self.config.analysis](section)
+        return Recipe(**section) if recipe else ANALYSES[self.config.analysis](self.config.defaults | section)
 
     def records(self, tasks: Iterable[Task]) -> Iterator[Table]:
         """What is stored of each job, as it ends."""

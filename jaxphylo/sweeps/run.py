@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxphylo.analysis.page import Page, Shown
+from jaxphylo.analysis.pairs.options import CS2012, PairOptions
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import counted, naming
 from jaxphylo.io.files import Files, write_files
@@ -107,6 +108,9 @@ class Sweep:
             if out is None
             else Store(Path(out).expanduser(), config, input_digests(config), outputs, force)
         )
+        if self._store and self._store.format == 1 and ANALYSES[config.analysis].shared is PairOptions:
+            config.defaults = {"model": CS2012}
+            self._worker = Worker(config)
         self._records: dict[str, Table] = {}
         done = (
             {key for key, record in self._store.read().items() if succeeded(record)} if self._store else set()

@@ -12,7 +12,8 @@ from jaxphylo.io.files import write_files
 from jaxphylo.io.journal import Journal
 from jaxphylo.sweeps.config import Config, Table
 
-FORMAT = 1
+# Format 2 differs from 1 only in that `align` and `distances` have CORE3 as their default model.
+FORMAT, JOBS_FORMAT = 2, 1
 MANIFEST, JOBS = "sweep.json", "jobs"
 
 
@@ -29,11 +30,13 @@ class Store:
         """`outputs` are the files that the sweep will write. Those that it wrote before may be replaced."""
         self.folder, self.damaged = folder, 0
         self._journal = Journal(
-            folder / JOBS / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl", "jobs", FORMAT
+            folder / JOBS / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl", "jobs", JOBS_FORMAT
         )
         manifest = {"format": FORMAT, "identity": config.identity, "inputs": inputs, "outputs": outputs}
         stored = self._stored_manifest()
         objection = self._objection(stored, manifest, config)
+        # A sweep ends under the model with which it began.
+        self.format = manifest["format"] = FORMAT if objection else stored.get("format", FORMAT)
         foreign = [
             name
             for name in outputs
@@ -67,7 +70,7 @@ class Store:
             if (self._journals() or (self.folder / MANIFEST).exists()) and self._stored_manifest() == stored:
                 return f"has no {MANIFEST} that can be read, so its results cannot be trusted"
             return ""
-        if stored["format"] != FORMAT:
+        if stored["format"] not in (1, FORMAT):
             return f"is in format {stored['format']}, which needs a later jaxphylo"
         if stored["identity"] != manifest["identity"]:
             return "holds a different config"
@@ -89,7 +92,7 @@ class Store:
 
     def read(self) -> dict[str, Table]:
         """Each job's success, else its last failure. `damaged` then counts the lines that were cut short."""
-        journals = [Journal(path, "jobs", FORMAT) for path in self._journals()]
+        journals = [Journal(path, "jobs", JOBS_FORMAT) for path in self._journals()]
         records = [record for journal in journals for record in journal.read()]
         self.damaged = sum(journal.damaged for journal in journals)
         return {record["key"]: record for record in sorted(records, key=succeeded)}

@@ -46,12 +46,12 @@ def test_two_globins_converge_and_align_their_haem_histidines(result):
     [("2DHB.pdb.gz:A", (0.116, 0.134, 0.93, 0.0067)), ("d1asha_.pdb.gz", (3.24, 0.028, 0.58, 0.0039))],
 )
 def test_an_independent_random_walks_posteriors_are_reproduced(published, file, means):
-    found = jp.align(ALPHA, published / "structures" / "globins" / file, ess=1000).parameters
+    found = jp.align(ALPHA, published / "structures" / "globins" / file, "CS2012", ess=1000).parameters
     assert [found[name].mean for name in ("t", "lambda", "sigma2", "theta")] == pytest.approx(means, rel=0.07)
 
 
 def test_the_long_tail_against_phycocyanin_is_found(published):
-    found = jp.align(ALPHA, published / "structures" / "globins" / "1PHN_B.pdb.gz")
+    found = jp.align(ALPHA, published / "structures" / "globins" / "1PHN_B.pdb.gz", "CS2012")
     assert found.parameters["t"].median == pytest.approx(5.05, abs=0.3)
     assert (found.draws["t"].max() > 25, "long tail" in found.message) == (True, True)
 
@@ -61,6 +61,31 @@ def test_a_seed_fixes_the_draws_and_a_rigid_motion_changes_nothing(result):
     moved = jp.align(ALPHA.moved(TURN.T, np.array([500.0, 0, -90])), BETA.moved(TURN, np.ones(3)), seed=1)
     assert agree(moved, result)
     assert moved.superposition["rmsd"] == pytest.approx(result.superposition["rmsd"], abs=0.1)
+
+
+def test_swapping_the_two_changes_nothing(result):
+    swapped = jp.align(BETA, ALPHA)
+    assert agree(swapped, result) and agree(swapped, result, "sigma2")
+    assert pytest.approx(result.match_probabilities, abs=0.05) == swapped.match_probabilities.T
+
+
+def test_the_core_has_the_helices_and_not_the_loop_that_alpha_lacks(result):
+    cores = result.core_probabilities[1]
+    assert cores[20:40].min() > 0.9 and cores[46:54].min() < 0.1
+    atoms = result.superposed("core").atoms
+    assert atoms.b_factors == pytest.approx(100 * cores[atoms.owners])
+
+
+def test_an_alignment_alone_is_the_posteriors_and_finds_a_domain_in_a_longer_chain(result):
+    tail = jp.example_structures("cytochromes")["horse"]
+    longer = jp.Protein(
+        "fused", tail.sequence[:15] + BETA.sequence, np.vstack([tail.coordinates[:15] + 60, BETA.coordinates])
+    )
+    alone, fused = jp.align_many([(ALPHA, BETA), (ALPHA, longer)], posterior=False)
+    assert (alone.parameters, alone.related, alone.sampler) == ({}, True, None)
+    assert alone.match_probabilities == pytest.approx(result.match_probabilities, abs=0.15)
+    assert fused.match_probabilities[5:, 15:] == pytest.approx(alone.match_probabilities[5:], abs=0.15)
+    assert "core" in repr(alone) and png(alone.plot())
 
 
 def test_two_good_superpositions_share_the_draws_wherever_the_chains_start():
@@ -223,6 +248,7 @@ def test_a_partial_copy_is_not_at_distance_zero():
 def test_a_slight_chance_of_being_strangers_does_not_move_a_distance(published):
     lamprey = published / "structures" / "globins" / "2LHB.pdb.gz"
     means = [
-        jp.align(ALPHA, lamprey, sequence_only=True, seed=seed).parameters["t"].mean for seed in range(3)
+        jp.align(ALPHA, lamprey, "CS2012", sequence_only=True, seed=seed).parameters["t"].mean
+        for seed in range(3)
     ]
     assert means == pytest.approx([1.05] * 3, abs=0.04)

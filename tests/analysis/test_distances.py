@@ -85,3 +85,15 @@ def test_repeated_names_are_told_apart():
     )
     assert result.names == ["human_alpha", "human_alpha_2", "a:x", "b:x"]
     assert not result.mean.any()
+
+
+def test_shared_rates_give_a_saturated_pair_the_distance_that_its_drift_implies(stored, checkpoint):
+    worm = FOUR["earthworm_b"]
+    forgotten = replace(worm, sequence="".join(np.random.default_rng(0).permutation(list(worm.sequence))))
+    family = {**{name: each for name, each in FOUR.items() if each is not worm}, "forgotten": forgotten}
+    alone, shared = (
+        jp.distances(family, checkpoint=checkpoint, shared_rates=each) for each in ("never", None)
+    )
+    assert np.isinf(alone.high[3, :3]).all() and np.isfinite(shared.high).all()
+    assert np.array_equal(alone.mean[:3, :3], shared.mean[:3, :3]) and len(shared.shared) == 3
+    assert shared.low[3, 0] < 2 * stored[0].mean[0, 1] < 2 * shared.high[3, 0]

@@ -11,7 +11,7 @@ from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.problem import pose
 from jaxphylo.analysis.simulation.sequences import simulate_alignments
 from jaxphylo.analysis.simulation.trees import random_tree
-from jaxphylo.inference import batch, compiled
+from jaxphylo.inference import compiled
 from jaxphylo.inference.climbing import climbing
 from jaxphylo.kernels import runtime
 
@@ -41,7 +41,7 @@ def test_the_fit_lowers_for_cuda_with_no_call_to_the_host(monkeypatch):
     climb = pose(prepare(GENES[0], TREE, options), options).climb
     surface = climb.surface
     stacked = jax.tree.map(lambda leaf: np.stack([leaf] * 2), (surface.shared, surface.shards, climb.ascent))
-    fit = jax.jit(batch.stacked(1, climbing, surface.function, surface.terms, 1))
+    fit = jax.jit(stacked(1, climbing, surface.function, surface.terms, 1))
     program = fit.trace(stacked).lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.while" in program
     assert not re.search(r"callback|custom_call|infeed|outfeed|stablehlo\.(send|recv)", program)

@@ -17,6 +17,7 @@ from jaxphylo.inference.diagnostics import effective_size, r_hat
 from jaxphylo.inference.hmc import Tuning, sampling
 from jaxphylo.inference.modes import Mode, find_modes, mixture_of
 from jaxphylo.inference.sampler import Sampler
+from jaxphylo.inference.stacks import stacked
 
 
 def two_islands(point, shares, tilt):
@@ -80,7 +81,7 @@ def test_the_sampler_lowers_for_cuda_with_no_call_to_the_host():
     point = target.starts(target.library.poses[:1])[0]
     mixture = mixture_of([Mode(point, np.eye(11), 0.0)], target.density.free)
     one = (target.pair, State(point, 0.0, np.zeros(11)), Tuning(mixture, 0.5, 0.0), np.zeros(2, np.uint32))
-    chains = jax.jit(batch.stacked(1, sampling, target.density.function))
+    chains = jax.jit(stacked(1, sampling, target.density.function))
     traced = chains.trace(jax.tree.map(lambda leaf: np.stack([leaf] * 4), one))
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.while" in program

@@ -14,7 +14,7 @@ from jaxphylo.analysis.simulation.structures import descendant, equilibrium_prot
 from jaxphylo.core.protein import Protein
 from jaxphylo.inference.density import value_and_gradients
 from jaxphylo.kernels.rotations import displace, log_volume, rotation_matrix, step_between
-from jaxphylo.models.pair import log_likelihood, log_posterior
+from jaxphylo.models.pair_posterior import log_likelihood, log_posterior
 
 RATES = {"lambda": 0.0497, "mu": 0.05, "sigma2": 0.7, "theta": 0.005}
 value = jax.jit(log_likelihood)
@@ -23,7 +23,7 @@ gradients = jax.jit(lambda point, pair, tilt: value_and_gradients(log_posterior,
 
 def posed(first, second, rates, turn=(0.01, -0.02, 0.005), **options):
     """The package's point and pair, and the twin's emissions and transitions."""
-    target = Target(first, second, PairOptions(centre=False, **options))
+    target = Target(first, second, PairOptions("CS2012", centre=False, **options))
     t, birth, death, sigma2, theta = rates
     rotation, shift = Rotation.from_rotvec(turn), second.coordinates.mean(0) + 0.05
     logs = np.log([t, death, birth / (death - birth), sigma2, theta])

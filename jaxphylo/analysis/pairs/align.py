@@ -1,6 +1,6 @@
 """`align`, and the pair's log posterior as a pure function."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -15,9 +15,11 @@ from jaxphylo.analysis.pairs.posterior import infer_pair
 from jaxphylo.analysis.pairs.result import AlignResult
 from jaxphylo.analysis.pairs.search import search
 from jaxphylo.analysis.pairs.target import Target
-from jaxphylo.inference.batch import run
+from jaxphylo.core.protein import Protein
+from jaxphylo.inference.batch import in_order, run, stream
 from jaxphylo.kernels.rotations import displace, log_volume
-from jaxphylo.models import pair as pair_model
+from jaxphylo.models.pair import log_prior
+from jaxphylo.models.pair_posterior import log_likelihood
 
 
 def align(
@@ -35,13 +37,14 @@ def align(
     assume_related: bool = False,
     alignment: Any = None,
     seed: int = 0,
+    posterior: bool = True,
 ) -> AlignResult:
     """The posterior of two proteins' distance, rates, superposition and alignment.
 
     Args:
         first: A `Protein`, FILE or FILE:CHAIN, a FASTA file, a SeqRecord or a Bio.PDB chain. It stays still.
         second: The same. It is moved onto the first.
-        model: CS2012, the model of Challis & Schmidler (2012).
+        model: CORE3, or CS2012 for the model of Challis & Schmidler (2012).
         sequence_only: Leave the structures out.
         structure_only: Leave the sequences out.
         chains: The number of Markov chains.
@@ -52,6 +55,7 @@ def align(
         assume_related: Sample even if the two look unrelated.
         alignment: One alignment to hold, as two gapped strings or an `Alignment`.
         seed: Fixes every random choice.
+        posterior: False gives only the alignment and superposition, from the posterior's peak, far sooner.
 
     Raises:
         InputError: The input cannot be used; the message says why.
@@ -59,9 +63,32 @@ def align(
     options = PairOptions(
         model, sequence_only, structure_only, chains, ess, fix, priors, centre, assume_related, seed
     )
-    first, second = usable(first, options), usable(second, options)
-    held = None if alignment is None else read_columns(alignment, first, second)
-    return run(infer_pair(Target(first, second, options, held)))
+    return next(
+        stream_pairs([(usable(first, options), usable(second, options))], options, posterior, alignment)
+    )
+
+
+def align_many(
+    pairs: Iterable[tuple[Any, Any]],
+    model: str = PairOptions.model,
+    *,
+    posterior: bool = True,
+    **options: Any,
+) -> list[AlignResult]:
+    """`align` for many pairs at once, with the same options but for `alignment`."""
+    settings = PairOptions(model, **options)
+    checked = [(usable(first, settings), usable(second, settings)) for first, second in pairs]
+    return list(stream_pairs(checked, settings, posterior))
+
+
+def stream_pairs(
+    pairs: Iterable[tuple[Protein, Protein]], options: PairOptions, posterior: bool, alignment: Any = None
+) -> Iterator[AlignResult]:
+    targets = (
+        Target(*pair, options, None if alignment is None else read_columns(alignment, *pair))
+        for pair in pairs
+    )
+    return in_order(stream(infer_pair(target, posterior=posterior) for target in targets))
 
 
 def log_posterior(
@@ -98,9 +125,9 @@ def log_posterior(
             step = step.at[slot].set(params[name] - origin[slot])
         point = displace(jnp.asarray(peak), step)
         if paths is None:
-            value = pair_model.log_likelihood(point, pair)
+            value = log_likelihood(point, pair)
         else:
-            value = jax.vmap(lambda path: pair_model.log_likelihood(point, pair._replace(path=path)))(paths)
-        return value + (pair_model.log_prior(point, pair.prior) + log_volume(step) if prior else 0)
+            value = jax.vmap(lambda path: log_likelihood(point, pair._replace(path=path)))(paths)
+        return value + (log_prior(point, pair.prior) + log_volume(step) if prior else 0)
 
     return function, {name: jnp.asarray(origin[slot]) for name, slot in slots.items()}

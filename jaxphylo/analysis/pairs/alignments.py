@@ -12,8 +12,12 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.pairwise import DELETE, END, INSERT, MATCH, Columns, best_columns, matched_pairs
 from jaxphylo.core.protein import Protein
 from jaxphylo.io.convert import as_alignment
+from jaxphylo.kernels.bands import by_cell
 from jaxphylo.kernels.pair_hmm import log_partial_sums
-from jaxphylo.models.pair import Pair, Path, Point, cell_weights, log_likelihood
+from jaxphylo.models.core3 import KINDS, path_weights
+from jaxphylo.models.cs2012 import cell_weights
+from jaxphylo.models.pair import Pair, Path, Point
+from jaxphylo.models.pair_posterior import log_likelihood
 
 
 def gapped(columns: Columns, first: Protein, second: Protein) -> tuple[str, str]:
@@ -54,12 +58,12 @@ def read_columns(alignment: Any, first: Protein, second: Protein) -> Columns:
     return np.select([~has_second, ~has_first], [DELETE, INSERT], MATCH)[has_first | has_second]
 
 
-def path_of(columns: Columns, padded_length: int) -> Path:
+def path_of(columns: Columns, rows: int, places: int) -> Path:
     transitions = np.zeros((3, 4))
     np.add.at(transitions, (np.append(MATCH, columns), np.append(columns, END)), 1)
-    partners = np.full(padded_length, -1)
+    partners = np.full(rows, -1)
     np.put(partners, *matched_pairs(columns))
-    return Path(partners, transitions)
+    return Path(partners, transitions, np.append(columns, np.full(rows + places - len(columns), END)))
 
 
 def most_accurate(probabilities: Float[np.ndarray, "first second"]) -> Columns:
@@ -75,7 +79,30 @@ def _weights_and_sums(point: Point, pair: Pair) -> tuple[Array, Array, Array]:
 
 
 def draw_columns(point: Any, pair: Pair, random: np.random.Generator) -> Columns:
-    """An alignment from its posterior at one point, traced back from the end."""
+    """An alignment from its posterior at one point."""
+    return (_traced_back if pair.classes is None else _walked)(point, pair, random)
+
+
+def _walked(point: Any, pair: Pair, random: np.random.Generator) -> Columns:
+    assert pair.classes is not None
+    moves, whole = jax.device_get(path_weights(point, pair))
+    n, m = int(pair.first.present.sum()), int(pair.second.present.sum())
+    onward, chances, columns, i, j = (
+        by_cell(whole, pair.classes.band, n + 1, m + 1),
+        moves.start @ moves.between,
+        [],
+        0,
+        0,
+    )
+    while i < n or j < m:
+        cumulative = np.cumsum(chances * onward[:, i, j])
+        state = np.searchsorted(cumulative, random.random() * cumulative[-1], side="right")
+        columns.append(column := KINDS[state])
+        chances, i, j = moves.between[state], i + (column != INSERT), j + (column != DELETE)
+    return np.array(columns)
+
+
+def _traced_back(point: Any, pair: Pair, random: np.random.Generator) -> Columns:
     matches, replacement, log_sums = jax.device_get(_weights_and_sums(point, pair))
     i, j, columns = int(pair.first.present.sum()), int(pair.second.present.sum()), []
     deleted = 0
@@ -108,7 +135,7 @@ def _log_shares(points: Float[Array, "points 12"], pair: Pair, paths: Path) -> F
 def stacked_paths(candidates: Sequence[Columns], pair: Pair) -> Path:
     if not candidates:
         raise InputError("There are no alignments to score. Give a list of one or more.")
-    paths = [path_of(columns, len(pair.first.present)) for columns in candidates]
+    paths = [path_of(columns, len(pair.first.present), len(pair.second.present)) for columns in candidates]
     return Path(*map(np.stack, zip(*paths, strict=True)))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count, check_flags
 from jaxphylo.core.errors import InputError
 
-MODELS = ("CS2012",)
+CORE3, CS2012 = MODELS = ("CORE3", "CS2012")
 RATES = ("t", "lambda", "mu", "sigma2", "theta")
 MOST_CHAINS = 256
 MOST_EFFECTIVE_DRAWS = 100_000

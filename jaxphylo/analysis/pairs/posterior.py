@@ -1,44 +1,50 @@
 """One pair's analysis, from its modes to a checked result."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.analysis.pairs import evidence
-from jaxphylo.analysis.pairs.alignments import matched_pairs, most_accurate
+from jaxphylo.analysis.pairs.alignments import most_accurate
 from jaxphylo.analysis.pairs.inputs import masked
+from jaxphylo.analysis.pairs.matching import Matching, averaged, match
 from jaxphylo.analysis.pairs.result import AlignResult, Summary
-from jaxphylo.analysis.pairs.search import search
+from jaxphylo.analysis.pairs.search import best_peak, search
 from jaxphylo.analysis.pairs.superpositions import COPIED, placed
-from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.analysis.pairs.target import BAND_LOSS, Target
 from jaxphylo.analysis.provenance import provenance
 from jaxphylo.analysis.result import Status
 from jaxphylo.core.wording import counted
 from jaxphylo.inference.compiled import seconds_compiling, working_clock
-from jaxphylo.inference.modes import Mode
+from jaxphylo.inference.modes import Mode, scatter
 from jaxphylo.inference.sampler import LARGEST_R_HAT, Sampler
-from jaxphylo.inference.tasks import Plan
-from jaxphylo.models.pair import POSE
+from jaxphylo.inference.tasks import Plan, together
+from jaxphylo.models.pair import POSE, Pair
 
 DRAWS_FOR_MATCHES = 128
-DRAWS_FOR_SIGNAL = 8
+DRAWS_FOR_SIGNAL, DRAWS_FOR_BAND = 8, 4
 # A long tail holds a few draws in a thousand, which a shorter run may miss.
 ESS_FOR_TAIL = 2000
 # A larger share of divergent trajectories means that some region may not have been reached.
 MOST_DIVERGENT = 0.05
 UNKNOWN = Summary(None, None, 0.0, np.inf)
 NEAR_SATURATION = "The sequences are near saturation, so t has a long tail that only the prior limits."
+UNALIGNED = "The sequences show too little likeness to be aligned. Structures may help."
 UNRELATED = (
     "The two look unrelated: they superpose no better than different folds do, and the sequences show no "
     "likeness. So they have no distance. If you know that they are homologues, add --assume-related."
 )
 
 
-def infer_pair(target: Target, draws_for_matches: int = DRAWS_FOR_MATCHES) -> Plan[AlignResult]:
+def infer_pair(
+    target: Target, draws_for_matches: int = DRAWS_FOR_MATCHES, posterior: bool = True
+) -> Plan[AlignResult]:
+    """Without the `posterior`, the alignment is that at its peak, and no rate is given."""
     options, proteins = target.options, (target.first, target.second)
     began, compiling = working_clock(), seconds_compiling()
-    result = yield from _infer(target, draws_for_matches)
+    result = yield from _infer(target, draws_for_matches * posterior)
     sampling = result.seconds.get("sampling", 0.0)
     return replace(
         result,
@@ -58,21 +64,43 @@ def infer_pair(target: Target, draws_for_matches: int = DRAWS_FOR_MATCHES) -> Pl
 def _infer(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
     if target.library.copied and not {"t", "sigma2"} <= target.options.fixed.keys():
         return (yield from _copies(target, draws_for_matches))
-    modes = evidence.without_strangers(target, (yield from search(target)))
-    peak = modes[0].centre
-    in_doubt = target.has_structure and target.held is None and not target.options.assume_related
-    if in_doubt and not (yield from looks_related(target, peak)):
-        unknown = dict.fromkeys(target.rates_at(peak), UNKNOWN)
-        matches = yield from _matches(target, peak[None])
-        return AlignResult(target, "undetermined", UNRELATED, unknown, matches, peak[POSE], related=False)
-    result = yield from _sample(target, modes, draws_for_matches)
+    if draws_for_matches:
+        modes = evidence.without_strangers(target, (yield from search(target)))
+        peak = modes[0].centre
+    else:
+        peak, _ = yield from best_peak(target)
+    matches = yield from match(target, peak)
+    in_doubt = (
+        (target.has_structure or not draws_for_matches)
+        and target.held is None
+        and not target.options.assume_related
+    )
+    if in_doubt and not (yield from looks_related(target, peak, matches.by_class.sum(0))):
+        unknown = dict.fromkeys(target.rates_at(peak), UNKNOWN) if draws_for_matches else {}
+        related = False if target.has_structure else None
+        return AlignResult(
+            target,
+            "undetermined",
+            UNRELATED if target.has_structure else UNALIGNED,
+            unknown,
+            matches,
+            peak[POSE],
+            related,
+        )
+    if not draws_for_matches:
+        return AlignResult(target, "converged", "", {}, matches, peak[POSE], in_doubt or None)
+    result = yield from _sample(target, modes, matches.pair, draws_for_matches)
     return replace(result, related=True) if in_doubt else result
 
 
-def looks_related(target: Target, peak: Float[np.ndarray, "12"]) -> Plan[bool]:
+def looks_related(
+    target: Target, peak: Float[np.ndarray, "12"], matches: Float[np.ndarray, "first second"]
+) -> Plan[bool]:
     """The model's own null is a Gaussian cloud, which any two real chains beat, so it cannot be the test."""
-    columns = most_accurate((yield from _matches(target, peak[None])))
-    if evidence.overlap(target, columns, peak[POSE]) >= evidence.RELATED_OVERLAP:
+    if (
+        target.has_structure
+        and evidence.overlap(target, most_accurate(matches), peak[POSE]) >= evidence.RELATED_OVERLAP
+    ):
         return True
     return (yield from evidence.signal(target, peak[None], set())) >= evidence.RELATED_SIGNAL
 
@@ -88,29 +116,55 @@ def _copies(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
         zero = Summary(0.0, 0.0, 0.0, 0.0)
         parameters = dict.fromkeys(target.rates, UNKNOWN) | {"t": zero, "sigma2_t": zero}
         message = "The coordinates are the same, so t is 0 and says nothing of the rates."
-        return AlignResult(target, "boundary", message, parameters, matches, pose, related=True)
+        return AlignResult(
+            target, "boundary", message, parameters, Matching(matches[None], target.pair), pose, related=True
+        )
     if target.options.structure_only:
         nothing = dict.fromkeys((*target.rates, "sigma2_t"), UNKNOWN)
         message = "Some coordinates are copies, which drift cannot explain. Drop --structure-only."
-        return AlignResult(target, "undetermined", message, nothing, matches, pose, related=True)
+        return AlignResult(
+            target, "undetermined", message, nothing, Matching(matches[None], target.pair), pose, related=True
+        )
     alone = replace(target, options=replace(target.options, sequence_only=True))
     result = yield from _infer(alone, draws_for_matches)
     note = "Some coordinates are copies, as in a model built on a template, so only the sequences were used."
     return replace(result, notes=(note, *result.notes))
 
 
-def _matches(
-    target: Target, points: Float[np.ndarray, "points 12"]
-) -> Plan[Float[np.ndarray, "first second"]]:
-    if target.held is not None:
-        matches = np.zeros((len(target.first), len(target.second)))
-        matches[matched_pairs(target.held)] = 1
-        return matches
-    _, matches = yield from target.density.survey(points)
-    return np.clip(matches[: len(target.first), : len(target.second)], 0, 1)
+def _run_chains(
+    target: Target, modes: list[Mode], watched: Callable[[np.ndarray], list[np.ndarray]]
+) -> Plan[tuple[Sampler, bool, evidence.Bounds]]:
+    """Within a band about the modes' alignments; and again in a wider one if draws show that it cuts."""
+    options, pair, matches = target.options, target.pair, np.zeros((1, 1, 1))
+    entropy = [options.seed, *(int(each.fingerprint[:16], 16) for each in (target.first, target.second))]
+    random = np.random.default_rng(entropy)
+    if pair.classes is not None and pair.path is None:
+        scattered = scatter(
+            modes, target.density.free, np.repeat(np.arange(len(modes)), DRAWS_FOR_BAND), random
+        )
+        matches = (yield from target.survey(scattered, pair))[1] * len(modes)
+    for bands_left in (2, 1, 0):
+        banded = target.banded(pair, matches) if bands_left else pair
+        sampler = Sampler(target.density_of(banded), modes, options.chains, random)
+        yield from sampler.warm_up()
+        converged = yield from sampler.finish(watched, options.ess)
+        times = target.rates_at(sampler.draws.point)["t"]
+        bounds = yield from evidence.bounds_on_t(target, sampler.thinned(DRAWS_FOR_SIGNAL), times)
+        if converged and bounds == "only below" and options.ess < ESS_FOR_TAIL:
+            converged = yield from sampler.finish(watched, ESS_FOR_TAIL, keep=True)
+        if banded is pair:
+            break
+        points = sampler.thinned(DRAWS_FOR_SIGNAL)
+        (whole, more), (within, _) = yield from together(
+            [target.survey(points, pair), sampler.density.survey(points)]
+        )
+        if np.mean(whole.value - within.value) < BAND_LOSS:
+            break
+        matches = matches + 100 * more
+    return sampler, converged, bounds
 
 
-def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[AlignResult]:
+def _sample(target: Target, modes: list[Mode], aligning: Pair, draws_for_matches: int) -> Plan[AlignResult]:
     options = target.options
     fixed = [name for name in target.rates if name in options.fixed]
     fixed += ["sigma2_t"] * ({"t", "sigma2"} <= set(fixed))
@@ -118,14 +172,7 @@ def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[A
     def watched(points: np.ndarray) -> list[np.ndarray]:
         return [values for name, values in target.rates_at(points).items() if name not in fixed]
 
-    entropy = [options.seed, *(int(each.fingerprint[:16], 16) for each in (target.first, target.second))]
-    sampler = Sampler(target.density, modes, options.chains, np.random.default_rng(entropy))
-    yield from sampler.warm_up()
-    converged = yield from sampler.finish(watched, options.ess)
-    times = target.rates_at(sampler.draws.point)["t"]
-    bounds = yield from evidence.bounds_on_t(target, sampler.thinned(DRAWS_FOR_SIGNAL), times)
-    if converged and bounds == "only below" and options.ess < ESS_FOR_TAIL:
-        converged = yield from sampler.finish(watched, ESS_FOR_TAIL, keep=True)
+    sampler, converged, bounds = yield from _run_chains(target, modes, watched)
     seconds = {"sampling": working_clock() - sampler.kept_since}
 
     draws = target.rates_at(sampler.draws.point)
@@ -146,7 +193,7 @@ def _sample(target: Target, modes: list[Mode], draws_for_matches: int) -> Plan[A
         status,
         message or (NEAR_SATURATION if bounds == "only below" else ""),
         parameters,
-        (yield from _matches(target, sampler.thinned(draws_for_matches))),
+        (yield from averaged(target, aligning, sampler.thinned(draws_for_matches))),
         max(sampler.modes, key=lambda mode: mode.log_mass).centre[POSE],
         related=True if bounds == "above" and unaided else None,
         sampler=sampler,

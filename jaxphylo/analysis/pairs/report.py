@@ -10,7 +10,7 @@ from jaxphylo.analysis.page import Page
 from jaxphylo.core.wording import counted, first_few
 
 if TYPE_CHECKING:
-    from jaxphylo.analysis.pairs.distances import DistancesResult, PairRecord
+    from jaxphylo.analysis.pairs.family_result import DistancesResult, PairRecord
     from jaxphylo.analysis.pairs.result import AlignResult, Summary
 
 COLUMNS_PER_LINE = 80
@@ -28,11 +28,16 @@ def _cells(each: "Summary") -> list[str]:
 
 
 def _alignment_lines(result: "AlignResult") -> Iterator[str]:
-    names = [*(protein.name[:LONGEST_NAME] for protein in result.proteins), "probability"]
-    tenths = "".join("0123456789*"[int(10 * p + 0.5)] for p in result.column_probabilities)
-    for start in range(0, len(tenths), COLUMNS_PER_LINE):
+    chances = {"probability": result.column_probabilities, "core": result.column_cores}
+    tenths = {
+        name: "".join("0123456789*"[int(10 * p + 0.5)] for p in each)
+        for name, each in chances.items()
+        if each is not None
+    }
+    names = [*(protein.name[:LONGEST_NAME] for protein in result.proteins), *tenths]
+    for start in range(0, len(result.columns), COLUMNS_PER_LINE):
         yield ""
-        for name, row in zip(names, (*result.alignment, tenths), strict=True):
+        for name, row in zip(names, (*result.alignment, *tenths.values()), strict=True):
             yield f"{name:{max(map(len, names))}}  {row[start : start + COLUMNS_PER_LINE]}"
 
 
@@ -43,6 +48,7 @@ def pair_page(result: "AlignResult") -> Page:
         return Page(title, [], [status, result.message], result.notes)
     header = ["", "mean", "median", "95% interval", "ESS", "R-hat"]
     rows = [header, *([name, *_cells(each)] for name, each in result.parameters.items())]
+    rows = rows if result.parameters else []
     pairs = [pair for pair in zip(*result.alignment, strict=True) if "-" not in pair]
     facts = [f"{counted(len(pairs), 'pair')} aligned"]
     if pairs:
@@ -86,5 +92,10 @@ def family_page(result: "DistancesResult") -> Page:
         if record.message:
             flagged.setdefault(_flag(record), []).append(f"{names[i]} vs {names[j]}")
     paragraphs += [f"{flag}: {first_few(pairs, 6)}." for flag, pairs in flagged.items()]
+    if result.shared:
+        rates = " and ".join(result.shared_priors)
+        paragraphs.append(
+            f"The family's own {rates} served as priors for {counted(len(result.shared), 'pair')}."
+        )
     title = f"{counted(len(names), 'protein')}, {counted(len(result.pairs), 'pair')}"
     return Page(title, rows, paragraphs, result.notes, ["", result.tree.newick()] if result.tree else [])

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from jaxphylo.analysis.page import Page, Shown
 from jaxphylo.analysis.pairs import alignments, evidence, report
+from jaxphylo.analysis.pairs.matching import Matching
 from jaxphylo.analysis.pairs.target import Target
 from jaxphylo.analysis.result import Status
 from jaxphylo.core.checks import LARGEST_SEED, check_count
@@ -20,6 +21,7 @@ from jaxphylo.core.protein import Protein
 from jaxphylo.inference.diagnostics import effective_size, r_hat
 from jaxphylo.inference.sampler import Sampler
 from jaxphylo.io.tables import data_frame
+from jaxphylo.models.drift_classes import CORE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -82,7 +84,7 @@ class AlignResult(Shown):
     status: Status
     message: str
     parameters: dict[str, Summary]
-    match_probabilities: Float[np.ndarray, "first second"]
+    matching: Matching
     pose: Float[np.ndarray, "7"]
     related: bool | None
     sampler: Sampler | None = None
@@ -93,6 +95,28 @@ class AlignResult(Shown):
     @property
     def proteins(self) -> tuple[Protein, Protein]:
         return self.target.first, self.target.second
+
+    @cached_property
+    def match_probabilities(self) -> Float[np.ndarray, "first second"]:
+        return np.minimum(self.matching.by_class.sum(0), 1)
+
+    @cached_property
+    def core_probabilities(self) -> tuple[Float[np.ndarray, " first"], Float[np.ndarray, " second"]] | None:
+        """That each residue lies in the rigid core. Only CORE3 has one, and only from structures."""
+        if len(self.matching.by_class) == 1 or not self.target.has_structure or not self.aligned:
+            return None
+        core = self.matching.by_class[CORE].sum(0)
+        return np.minimum(core.sum(1), 1), np.minimum(core.sum(0), 1)
+
+    @cached_property
+    def column_cores(self) -> Float[np.ndarray, " columns"] | None:
+        """The mean of `core_probabilities` over each column's residues."""
+        if self.core_probabilities is None:
+            return None
+        present, sums = self.columns != np.array([[INSERT], [DELETE]]), np.zeros(len(self.columns))
+        for has, cores in zip(present, self.core_probabilities, strict=True):
+            sums[has] += cores
+        return sums / present.sum(0)
 
     @property
     def name(self) -> str:
@@ -151,11 +175,23 @@ class AlignResult(Shown):
             "overlap": evidence.overlap(self.target, self.columns, self.pose),
         }
 
-    def superposed(self) -> Protein:
-        """The second protein, moved onto the first."""
+    def superposed(self, b_factors: str | None = None) -> Protein:
+        """The second protein, moved onto the first.
+
+        Its `b_factors` can be each residue's percentage chance of being "aligned" rightly, or in the "core".
+        """
         if not self.target.has_structure:
             raise InputError(f"{self.name}: only the sequences were used, so there is no superposition.")
-        return self.target.second.moved(*self.target.motion(self.pose))
+        moved = self.target.second.moved(*self.target.motion(self.pose))
+        if b_factors is None:
+            return moved
+        chances = {"aligned": self.column_probabilities[self.columns != DELETE]} if self.aligned else {}
+        chances |= {"core": self.core_probabilities[1]} if self.core_probabilities else {}
+        if b_factors not in chances:
+            raise InputError(
+                f"{self.name} has no b_factors {b_factors!r}. It has: {', '.join(chances) or 'none'}."
+            )
+        return moved.with_b_factors(100 * chances[b_factors])
 
     def draw_alignments(self, count: int = 1, seed: int = 0) -> list[tuple[str, str]]:
         """Alignments from the posterior, each at a draw of the parameters."""
@@ -163,7 +199,7 @@ class AlignResult(Shown):
         check_count("seed", seed, LARGEST_SEED)
         if self.target.held is not None:
             return [self.alignment] * count
-        random, pair = np.random.default_rng(seed), self.target.pair
+        random, pair = np.random.default_rng(seed), self.matching.pair
         points = random.choice(np.concatenate(self._sampled().draws.point), count)
         return [alignments.gapped(alignments.draw_columns(p, pair, random), *self.proteins) for p in points]
 
@@ -171,7 +207,7 @@ class AlignResult(Shown):
         """The log posterior probability of each alignment, averaged over draws of the parameters."""
         columns = [alignments.read_columns(each, *self.proteins) for each in candidates]
         return alignments.log_probabilities(
-            columns, self._sampled().thinned(DRAWS_FOR_SCORES), self.target.pair
+            columns, self._sampled().thinned(DRAWS_FOR_SCORES), self.matching.pair
         )
 
     def _sampled(self) -> Sampler:
@@ -188,6 +224,7 @@ class AlignResult(Shown):
             "parameters": {name: summary.to_dict() for name, summary in self.parameters.items()},
             "alignment": list(self.alignment),
             "probability": self.column_probabilities.round(4).tolist() if self.aligned else None,
+            "core": None if self.column_cores is None else self.column_cores.round(4).tolist(),
             "superposition": self.superposition if self.aligned else None,
             "draws": self.sampler.draws.value.size if self.sampler else 0,
             "divergences": self.divergences,
@@ -212,7 +249,7 @@ class AlignResult(Shown):
     def column_rows(self) -> list[dict[str, Any]]:
         numbers = [iter(protein.residue_numbers) for protein in self.proteins]
         apart = iter(evidence.separations(self.target, self.columns, self.pose).round(3).tolist())
-        rows = []
+        rows, cores = [], [iter(each.round(4).tolist()) for each in self.core_probabilities or ()]
         for *letters, probability in zip(
             *self.alignment, self.column_probabilities.round(4).tolist(), strict=True
         ):
@@ -220,6 +257,8 @@ class AlignResult(Shown):
             for side, letter, number in zip(("first", "second"), letters, numbers, strict=True):
                 row[f"{side}_number"], row[side] = (None, None) if letter == "-" else (next(number), letter)
             row["probability"] = probability if self.aligned else None
+            for side, letter, core in zip(("first", "second"), letters, cores, strict=False):
+                row[f"{side}_core"] = None if letter == "-" else next(core)
             if self.target.has_structure:
                 row["distance"] = None if "-" in letters else next(apart)
             rows.append(row)
@@ -249,7 +288,7 @@ class AlignResult(Shown):
         return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
 
     def plot(self, kind: str | None = None) -> "Figure":
-        """The "posteriors", the "traces", the "matches", or by default all three."""
+        """The "posteriors", the "traces", the "matches", the "residues", or by default all."""
         from jaxphylo.plot.pair import plot_pair
 
         return plot_pair(self, kind)

@@ -1,36 +1,47 @@
 """Two proteins laid out for the pair HMM, with where to start looking for their posterior."""
 
+import json
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib.resources import files
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.analysis.pairs.alignments import Columns, path_of
 from jaxphylo.analysis.pairs.inputs import masked
-from jaxphylo.analysis.pairs.options import RATES, PairOptions
+from jaxphylo.analysis.pairs.options import CS2012, RATES, PairOptions
 from jaxphylo.analysis.pairs.superpositions import Library, fragment_library
-from jaxphylo.core.protein import Protein
+from jaxphylo.core.pairwise import MATCH, matched_pairs
+from jaxphylo.core.protein import LONGEST_LINK, Protein
 from jaxphylo.core.states import AMINO_ACIDS
-from jaxphylo.inference.density import Density
+from jaxphylo.inference.density import Density, State
+from jaxphylo.inference.tasks import Plan
 from jaxphylo.io.model_files import read_empirical_model
+from jaxphylo.kernels.bands import BLOCK, band_around, by_cell, whole_band
 from jaxphylo.kernels.rotations import rotation_matrix
 from jaxphylo.kernels.schedule import fine_bucket, pad_to
-from jaxphylo.models.pair import VAGUE_PRIOR, Chain, Pair, Prior, Spectrum, log_posterior, log_rates, spectrum
+from jaxphylo.models.drift_classes import CLASSES, Constants, twists
+from jaxphylo.models.pair import VAGUE_PRIOR, Chain, Classes, Pair, Prior, Spectrum, log_rates, spectrum
+from jaxphylo.models.pair_posterior import log_posterior
 
 # Rough posterior widths for two globins, in the order of a point's coordinates.
 SCALES = np.array([0.12, 0.3, 0.7, 0.1, 0.08, *[0.15] * 3, *[0.012] * 3])
+# A band takes in every match that is this probable, and may lose this much of lnL.
+LIKELY, BAND_LOSS = 1e-5, 0.01
+BAND_WIDTHS = (24, 64, 192)
 UNMOVED = np.array([0.0, 0, 0, 1, 0, 0, 0])
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`held` is the one alignment to use, in place of the sum over all."""
+    """`held` is the one alignment to use, in place of the sum over all. `constants` replace CORE3's own."""
 
     first: Protein
     second: Protein
     options: PairOptions
     held: Columns | None = None
+    constants: Constants | None = None
 
     @property
     def has_structure(self) -> bool:
@@ -71,7 +82,12 @@ class Target:
         priors = np.array([(self.options.priors or {}).get(name, VAGUE_PRIOR) for name in RATES])
         shapes, rates = priors.T * [name in self.free_rates for name in RATES]
         lambda_fixed = np.array("lambda" in self.options.fixed and "mu" not in self.options.fixed)
-        path = None if self.held is None else path_of(self.held, lengths[0])
+        path = None if self.held is None else path_of(self.held, *lengths)
+        unused = np.zeros((lengths[0], 2)), np.zeros((lengths[1], 2))
+        recentred = np.array(float(self.options.centre))
+        classes = Classes(
+            self.constants or core3_constants(), whole_band(*lengths), recentred, unused, np.zeros(())
+        )
         return Pair(
             first,
             second,
@@ -79,6 +95,7 @@ class Target:
             np.array(float(self.has_structure)),
             Prior(shapes, rates, lambda_fixed),
             path,
+            None if self.options.model == CS2012 else classes,
         )
 
     def _chain(self, protein: Protein, atoms: np.ndarray, length: int) -> Chain:
@@ -90,13 +107,52 @@ class Target:
         )
 
     @cached_property
-    def density(self) -> Density:
-        t, birth, death, sigma2, theta = (name in self.free_rates for name in RATES)
-        free = [t, birth and death, birth or death, sigma2, theta, *[self.has_structure] * 6]
-        rows, columns = len(self.pair.first.present), len(self.pair.second.present)
-        return Density(
-            log_posterior, self.pair, (rows, columns), SCALES * free, 8 * 8 * rows * (rows + columns)
+    def twisted(self) -> Pair:
+        """The pair with its dihedrals, if the model has a use for them."""
+        if self.pair.classes is None:
+            return self.pair
+        first, second = (
+            pad_to(twists(atoms, LONGEST_LINK) * self.has_structure, (len(chain.present), 2))
+            for atoms, chain in zip(self.atoms, self.pair[:2], strict=True)
         )
+        return self.pair._replace(classes=self.pair.classes._replace(twists=(first, second)))
+
+    @cached_property
+    def density(self) -> Density:
+        return self.density_of(self.pair)
+
+    def density_of(self, pair: Pair) -> Density:
+        t, birth, death, sigma2, theta = (name in self.free_rates for name in RATES)
+        scales = SCALES * [t, birth and death, birth or death, sigma2, theta, *[self.has_structure] * 6]
+        rows, columns = len(pair.first.present), len(pair.second.present)
+        if pair.classes is None:
+            return Density(log_posterior, pair, (rows, columns), scales, 8 * 8 * rows * (rows + columns))
+        blocks, lanes = map(np.size, pair.classes.band)
+        shape = (blocks, BLOCK, CLASSES, lanes) if pair.path is None else (CLASSES, rows + columns)
+        return Density(log_posterior, pair, shape, scales, 8 * 9 * int(np.prod(shape)))
+
+    def banded(self, pair: Pair, matches: Float[np.ndarray, "classes first second"]) -> Pair:
+        """The pair with only the cells near the likely matches, if that saves much."""
+        if pair.classes is None or pair.path is not None:
+            return pair
+        widths = tuple(width for width in BAND_WIDTHS if 1.5 * width < np.size(pair.classes.band.lanes))
+        band = band_around(matches.sum(0) > LIKELY, np.size(pair.classes.band.offsets), widths)
+        return pair._replace(classes=pair.classes._replace(band=band)) if band else pair
+
+    def survey(
+        self, points: Float[np.ndarray, "points 12"], pair: Pair
+    ) -> Plan[tuple[State, Float[np.ndarray, "classes first second"]]]:
+        """The posterior at the points, and each match's probability in each class, averaged over them."""
+        n, m = len(self.first), len(self.second)
+        states, found = yield from self.density_of(pair).survey(points)
+        if self.held is None:
+            matches = found[None, :n, :m] if pair.classes is None else by_cell(found, pair.classes.band, n, m)
+        else:
+            matches = np.zeros((1 if pair.classes is None else CLASSES, n, m))
+            matches[:, *matched_pairs(self.held)] = (
+                1 if pair.classes is None else found[:, np.flatnonzero(self.held == MATCH)]
+            )
+        return states, np.clip(np.nan_to_num(matches), 0, 1)
 
     def rates_at(self, points: Float[np.ndarray, "*batch 12"]) -> dict[str, Float[np.ndarray, "*batch"]]:
         """The model's rates, and σ²t."""
@@ -124,11 +180,17 @@ class Target:
 
 
 def padded_lengths(*lengths: int) -> list[int]:
-    """Sizes about a quarter apart. Lengths one size apart share the larger, so that few shapes compile."""
+    """Sizes about a quarter apart. Lengths that are near share the larger, so that few shapes compile."""
     sizes = [fine_bucket(length, 32) for length in lengths]
-    return [max(sizes)] * len(sizes) if max(sizes) <= max(1.26 * min(sizes), 96) else sizes
+    return [max(sizes)] * len(sizes) if max(sizes) <= max(1.7 * min(sizes), 96) else sizes
 
 
 @cache
 def jtt() -> Spectrum:
     return spectrum(read_empirical_model("JTT"))
+
+
+@cache
+def core3_constants() -> Constants:
+    stored = json.loads((files("jaxphylo") / "data" / "CORE3.json").read_text("utf-8"))
+    return Constants(**{name: np.array(value, float) for name, value in stored.items()})

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.analysis.options import ModelChoice, Options
-from jaxphylo.analysis.pairs.options import MODELS as PAIR_MODELS
+from jaxphylo.analysis.pairs.options import CS2012
 from jaxphylo.analysis.problem import choose_frequencies, require_lengths
 from jaxphylo.core.alignment import MAX_CHARACTERS, MAX_ROWS, Alignment
 from jaxphylo.core.checks import as_mapping, as_number, check_choice, check_count, check_flags
@@ -76,7 +76,7 @@ class Recipe:
 
     @property
     def of_structures(self) -> bool:
-        return str(self.model).upper() in PAIR_MODELS
+        return str(self.model).upper() == CS2012
 
     def _pair_rates(self) -> dict[str, float]:
         for option in ("gamma", "freqs", "freqs_from", "foreground", "omega_classes"):

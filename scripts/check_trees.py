@@ -1,7 +1,4 @@
-"""`tree` and `ancestors` beside IQ-TREE.
-
-Run on a quiet machine, with any of: trees, ancestors, replicates.
-"""
+"""The results of `tree` and `ancestors` beside IQ-TREE's. Run with any of: trees, ancestors."""
 
 import json
 import re
@@ -11,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from peers import timed
+from peers import JAXPHYLO, timed
 from real_genes import SINGLE_GENES
 from train_rotamers import EXAMPLES, family
 
@@ -20,7 +17,6 @@ from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.simulation.sequences import simulate_alignments
 from jaxphylo.analysis.simulation.trees import random_tree
 
-JAXPHYLO = [sys.executable, "-m", "jaxphylo"]
 MODELS = {
     "LG+G4": (["--model", "LG", "--gamma", 4], ["-st", "AA", "-m", "LG+G4"]),
     "LG": (["--model", "LG"], ["-st", "AA", "-m", "LG"]),
@@ -57,15 +53,15 @@ def trees(folder: Path) -> None:
         "lysin's codons": (gene("lysin"), "M0"),
         "simulated codons": (simulated(40, 500, 8, "M0", omega=0.3, kappa=2), "M0"),
     }
-    print("| Alignment | Model | Size | Our lnL less IQ-TREE's | Seconds | IQ-TREE's |")
+    print("| Alignment | Model | Size | Our lnL less IQ-TREE's |")
     for name, (alignment, model) in cases.items():
         path, (ours, theirs) = written(alignment, folder / "in.fasta"), MODELS[model]
-        run = [timed([*JAXPHYLO, "tree", path, *ours, "--se", "none", "--json"]) for _ in range(2)][-1]
+        run = timed([*JAXPHYLO, "tree", path, *ours, "--se", "none", "--json"])
         peer = timed(["iqtree2", "-s", path, *theirs, "-fast", "-nt", 2, "-redo", "-seed", 1])
         gain = json.loads(run.output)["lnL"] - float(re.findall(r"BEST SCORE FOUND : (\S+)", peer.output)[-1])
         size = jp.read_alignment(path).describe()
         print(
-            f"| {name} | {model} | {size} | {gain:+.2f} | {run.seconds:.1f} | {peer.seconds:.1f} |",
+            f"| {name} | {model} | {size} | {gain:+.2f} |",
             flush=True,
         )
 
@@ -81,8 +77,8 @@ def ancestors(folder: Path) -> None:
         found = jp.fit(path, model=model[:2], se="none").tree
         names = [name or f"n{node}" for node, name in enumerate(found.names)]
         tree.write_text(jp.Tree(found.parents, tuple(names), found.lengths).newick())
-        run = [timed([*JAXPHYLO, "ancestors", path, "--tree", tree, *ours, "--json"]) for _ in range(2)][-1]
-        peer = timed(["iqtree2", "-s", path, *theirs, "-te", tree, "-asr", "-asr-min", 0, "-nt", 2, "-redo"])
+        run = timed([*JAXPHYLO, "ancestors", path, "--tree", tree, *ours, "--json"])
+        timed(["iqtree2", "-s", path, *theirs, "-te", tree, "-asr", "-asr-min", 0, "-nt", 2, "-redo"])
         table = pd.read_csv(f"{path}.state", sep="\t", comment="#").groupby("Node").State.agg(list)
         same = [
             ours == theirs
@@ -90,24 +86,10 @@ def ancestors(folder: Path) -> None:
             for ours, theirs in zip(each["states"], table[node], strict=True)
             if "-" not in ours
         ]
-        print(
-            f"{alignment.describe()}, {model}: {np.mean(same):.2%} agree; {run.seconds:.2f} s, IQ-TREE "
-            f"{peer.seconds:.2f} s"
-        )
-
-
-def replicates(folder: Path) -> None:
-    tree = random_tree(32, 8)
-    (folder / "true.nwk").write_text(tree.newick())
-    for number, alignment in enumerate(simulate_alignments(tree, 200, Options("ROT55"), 1000)):
-        (folder / f"{number}.rotamers").write_text(alignment.fasta())
-    command = [*JAXPHYLO, "ancestors", "--tree", folder / "true.nwk", "--json"]
-    for count, extra in ((1000, ["--fix-branches"]), (100, [])):
-        run = timed([*command, *extra, *sorted(folder.glob("*.rotamers"))[:count]])
-        print(f"{count} replicates {' '.join(extra)}: {run.seconds:.0f} s, {run.peak_mb:.0f} MB", flush=True)
+        print(f"{alignment.describe()}, {model}: {np.mean(same):.2%} agree")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        for part in sys.argv[1:] or ["trees", "ancestors", "replicates"]:
+        for part in sys.argv[1:] or ["trees", "ancestors"]:
             globals()[part](Path(name))

@@ -1,0 +1,58 @@
+"""The cells that a pair HMM visits: anti-diagonals in blocks, each with a window of the first chain.
+
+Cell (i, j) comes after i and j residues. It is on diagonal i + j, in the lane i less its block's offset.
+A band as wide as the first chain has every cell.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float, Int
+
+# A lane grows by at most a match's odds over a gap's on each diagonal, and 1e308 must hold this many.
+BLOCK = 8
+
+
+class Band(NamedTuple):
+    offsets: Int[ArrayLike, " blocks"]
+    lanes: Int[ArrayLike, " lanes"]
+
+    def cells(self) -> tuple[Any, Any]:
+        """i and j, which broadcast to [blocks, BLOCK, lanes]. j may lie outside the chain."""
+        blocks: Any = self.offsets
+        i = blocks[:, None, None] + self.lanes
+        return i, np.arange(len(blocks) * BLOCK, dtype=np.int32).reshape(-1, BLOCK, 1) - i
+
+
+def whole_band(rows: int, columns: int) -> Band:
+    return Band(np.zeros((rows + columns) // BLOCK + 1, np.int32), np.arange(rows + 1, dtype=np.int32))
+
+
+def band_around(
+    likely: Bool[np.ndarray, "first second"], blocks: int, widths: tuple[int, ...]
+) -> Band | None:
+    """The narrowest that holds every path whose matches are all likely, if one of the widths does."""
+    (n, m), rows = likely.shape, np.arange(len(likely) + 1)
+    # Between two matches, a path stays within the rectangle that they span.
+    first = np.append(0, np.where(likely.any(1), likely.argmax(1), -1))
+    last = np.append(np.where(likely.any(1), m - likely[:, ::-1].argmax(1), -1), m)
+    before = np.maximum.accumulate(np.where(first >= 0, rows, 0))
+    after = np.minimum.accumulate(np.where(last >= 0, rows, n)[::-1])[::-1]
+    least, most = np.minimum.accumulate(first[before][::-1])[::-1], np.maximum.accumulate(last[after])
+    starts = np.arange(blocks) * BLOCK
+    low = np.minimum(np.searchsorted(rows + most, starts), n)
+    high = np.searchsorted(rows + least, starts + BLOCK - 1, side="right") - 1
+    if (width := next((each for each in widths if each > (high - low).max()), None)) is None:
+        return None
+    offsets = np.maximum((low + high + 2 - width) // 2, 0) * (starts > 0)
+    return Band(offsets.astype(np.int32), np.arange(width, dtype=np.int32))
+
+
+def by_cell(
+    values: Float[np.ndarray, "blocks block states lanes"], band: Band, n: int, m: int
+) -> Float[np.ndarray, "states n m"]:
+    """Cells outside the band are zero."""
+    i, j = np.broadcast_arrays(*band.cells())
+    inside, cells = (i < n) & (j >= 0) & (j < m), np.zeros((values.shape[2], n, m))
+    cells[:, i[inside], j[inside]] = np.moveaxis(values, 2, 0)[:, inside]
+    return cells

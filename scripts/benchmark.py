@@ -1,0 +1,144 @@
+"""Time every feature through the command line and Python, beside its peer. Use a quiet machine.
+
+python scripts/benchmark.py [--keep FOLDER] [--only cold,warm,python,peer] [CASE or PART ...]
+
+It runs unchanged on a GPU. A peer that is not installed is passed over, and codeml's runs are kept in FOLDER.
+The parts are the cases of benchmark_cases.py, then kernel, sampler and answers.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import real_structures as real
+from benchmark_cases import CASES, Case
+from peers import JAXPHYLO, timed
+
+# A call's time in a running notebook: without the import, or loading programs from the cache.
+IN_PYTHON = """import sys, jaxphylo as jp
+from jaxphylo.inference.compiled import working_clock
+function, files = getattr(jp, sys.argv[1]), sys.argv[3:]
+began = working_clock()
+eval(f"function({sys.argv[2]})")
+print(working_clock() - began)"""
+KERNEL = """import time, jax, jaxphylo as jp
+from benchmark_cases import WORKLOAD
+from jaxphylo.analysis.dataset import prepare
+from jaxphylo.analysis.options import Options
+from jaxphylo.analysis.problem import pose
+from jaxphylo.inference.batch import run
+from jaxphylo.kernels.runtime import on_accelerator
+(made,), options = jp.simulate(**WORKLOAD), Options(freqs="equal")
+devices = 1 if on_accelerator() else jax.local_device_count()
+climb = pose(prepare(made.alignment, made.tree, options, devices), options).climb
+def plan():
+    return (yield [climb.changed(budget=10, tolerance=0.0)])[0].evaluations
+def least(function):
+    def once():
+        began = time.perf_counter()
+        return 1 / float(function()) * (time.perf_counter() - began)
+    return min(once() for _ in range(12))
+square = jax.random.uniform(jax.random.key(0), (4000 if on_accelerator() else 2000,) * 2)
+product = jax.jit(jax.numpy.matmul)
+rate = 1 / least(lambda: 2 * len(product(square, square).block_until_ready()) ** 3)
+each = least(lambda: run(plan()))
+print(f"One value and gradient: {1e3 * each:.1f} ms,", end=" ")
+print(f"{each * rate / 1.3e9:.2f} times 1.3 GFLOP at {rate / 1e9:.0f} GFLOP/s")"""
+
+
+def measure(name: str, case: Case, wanted: list[str], scratch: str) -> None:
+    cache = f"{scratch}/cache"
+    command = [*JAXPHYLO, case.command, *case.files, *case.options, "--json"]
+    runs = {
+        kind: timed(command, Path(tempfile.mkdtemp(dir=scratch)), JAXPHYLO_CACHE_DIR=cache)
+        for kind in ("cold", "warm")
+        if kind in wanted
+    }
+    seconds = {kind: run.seconds for kind, run in runs.items()}
+    if "python" in wanted:
+        call = [sys.executable, "-c", IN_PYTHON, *case.call, *case.files]
+        seconds["python"] = float(timed(call, JAXPHYLO_CACHE_DIR=cache).output)
+    peer = ratio = ""
+    if "peer" in wanted and case.peer:
+        with suppress(RuntimeError):
+            theirs = case.peer[1]()
+            peer = f"{case.peer[0]}: {theirs:.3g}" if theirs < 999 else f"{case.peer[0]}: {theirs:,.0f}"
+            ratio = f"{theirs / seconds['warm']:.3g}" if "warm" in seconds else ""
+    cells = [f"{seconds[kind]:.3g}" if kind in seconds else "" for kind in ("cold", "warm", "python")]
+    peak = max((run.peak_mb for run in runs.values()), default=0)
+    print(f"| `{name}` | {case.about} | {' | '.join(cells)} | {peak:.0f} | {peer} | {ratio} |", flush=True)
+
+
+def kernel() -> None:
+    print(timed([sys.executable, "-c", KERNEL], Path(__file__).parent).output.strip())
+
+
+def sampler() -> None:
+    """The walk counts only its time in C, on one core, and its rate is doubled."""
+    rates: dict[str, list[float]] = {"CS2012": [], "CORE3": [], "the joint walk": []}
+    wholes: dict[str, list[float]] = {"CS2012": [], "CORE3": []}
+    for spec, _ in real.REFERENCES.values():
+        for model, seconds in wholes.items():
+            run = timed([*JAXPHYLO, "align", real.HUMAN, spec, "--model", model, "--json"])
+            if (record := json.loads(run.output))["seconds"]["compile"] > 1:
+                record = json.loads(
+                    (run := timed([*JAXPHYLO, "align", real.HUMAN, spec, "--model", model, "--json"])).output
+                )
+            rates[model].append(
+                min(each["ess"] for each in record["parameters"].values()) / record["seconds"]["sampling"]
+            )
+            seconds.append(run.seconds)
+        walk = [
+            sys.executable,
+            real.SHARED / "baseline" / "random_walk.py",
+            real.HUMAN,
+            spec,
+            "--sweeps",
+            8000,
+            "--joint",
+        ]
+        rates["the joint walk"].append(2 * json.loads(timed(walk).output)["ess_per_second"])
+    print(
+        "Effective draws a second, mean of six pairs:",
+        {name: round(sum(each) / 6) for name, each in rates.items()},
+    )
+    print("Seconds for a whole align:", {name: round(sum(each) / 6, 2) for name, each in wholes.items()})
+
+
+def answers() -> None:
+    def seconds(arguments: list[str]) -> float:
+        began = time.perf_counter()
+        subprocess.run([*JAXPHYLO, *arguments], capture_output=True, check=False)
+        return time.perf_counter() - began
+
+    for line in (
+        "--help",
+        "selection --help",
+        "fit absent.fasta",
+        "align absent.pdb b.pdb",
+        "codeml absent.ctl",
+    ):
+        print(f"{line}: {median(seconds(line.split()) for _ in range(5)):.2f} s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (kernel, sampler, answers)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--only", default="cold,warm,python,peer")
+    parser.add_argument("names", nargs="*", default=[*CASES, *parts])
+    options = parser.parse_args()
+    print("| Case | Input | Cold | Warm | Python | Peak MB | Peer | Ratio |\n" + "|---" * 8 + "|")
+    for name in options.names:
+        with tempfile.TemporaryDirectory() as scratch:
+            if name in parts:
+                parts[name]()
+                continue
+            (folder := (options.keep or Path(scratch)).resolve() / name).mkdir(parents=True, exist_ok=True)
+            measure(name, CASES[name](folder), options.only.split(","), scratch)

@@ -1,0 +1,246 @@
+"""What benchmark.py times. A peer is timed on a sample, two at a time, and has both cores."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import real_structures as real
+from peers import JAXPHYLO, codeml, iqtree, timed
+from real_genes import PRIMATE_TREE, PRIMATES, SINGLE_GENES, YEASTS
+from selection_genes import CONTROLS, with_foreground
+
+import jaxphylo as jp
+from jaxphylo.io.structures import pdb_text
+
+WORKLOAD = {"taxa": 20, "sites": 3000, "tree_length": 5, "trees": "birth-death", "tree_seed": 1}
+
+
+class Case(NamedTuple):
+    """`call` is the function and its arguments, in which `files` are the command's."""
+
+    about: str
+    command: str
+    files: Sequence
+    options: Sequence
+    call: tuple[str, str]
+    peer: tuple[str, Callable[[], float]] | None = None
+
+
+def _on_both_cores(peer: Callable, sample: Sequence, count: int) -> float:
+    with ThreadPoolExecutor(2) as cores:
+        return sum(answer.seconds for answer in cores.map(peer, sample)) / len(sample) * count / 2
+
+
+def _flags(options: dict) -> list:
+    return [
+        word
+        for name, value in options.items()
+        for word in (f"--{name.replace('_', '-')}", value)
+        if word is not True
+    ]
+
+
+def _case(about: str, command: str, files: Sequence, peer: tuple | None = None, **options: object) -> Case:
+    options = {name: str(value) if isinstance(value, Path) else value for name, value in options.items()}
+    many = len(files) > 1
+    call = (command + "_many" * many, f"{'files' if many else 'files[0]'}, **{options!r}")
+    return Case(about, command, files, _flags(options), call, peer)
+
+
+def _simulated(folder: Path, count: int, **changes: object) -> tuple[list[Path], Path]:
+    """By the command, so that this process never holds a GPU's memory."""
+    if not (folder / "truth").exists():
+        timed([*JAXPHYLO, "simulate", "--replicates", count, *_flags(WORKLOAD | changes), "--out", folder])
+    truth = jp.read_tree(min(folder.glob("truth/*.nwk")))
+    (tree := folder / "tree.nwk").write_text(truth.newick())
+    return sorted(folder.glob("replicate*.fasta")), tree
+
+
+def _saved(folder: Path, alignment: jp.Alignment, tree: jp.Tree) -> tuple[list[Path], Path]:
+    (folder / "in.fasta").write_text(alignment.fasta().replace("*", "-"))
+    (folder / "in.nwk").write_text(tree.newick(labels=True))
+    return [folder / "in.fasta"], folder / "in.nwk"
+
+
+def _gene(name: str) -> tuple[jp.Alignment, jp.Tree]:
+    return with_foreground(next(each for each in (*SINGLE_GENES, *YEASTS) if each.path.name.startswith(name)))
+
+
+def fit_codons(folder: Path, count: int = 1, **changes: object) -> Case:
+    files, tree = _simulated(folder, count, **changes)
+    peer = (
+        (lambda: iqtree(files[0], tree, 2).seconds)
+        if count == 1
+        else partial(_on_both_cores, lambda file: iqtree(file, tree, 1), files[:4], count)
+    )
+    size = WORKLOAD | changes
+    about = f"{count} × " * (count > 1) + f"{size['taxa']} taxa × {size['sites']:,} codons"
+    return _case(
+        about, "fit", files, None if changes else ("IQ-TREE", peer), tree=tree, freqs="equal", se="none"
+    )
+
+
+def fit_proteins(folder: Path, count: int = 200) -> Case:
+    files, tree = _simulated(folder, count, mask=1)
+
+    def by_codeml(file: Path) -> object:
+        return codeml(jp.read_alignment(file), jp.read_tree(tree), folder / file.stem)
+
+    peer = ("codeml", partial(_on_both_cores, by_codeml, files[:2], count))
+    return _case(f"{count:,} × the same as proteins", "fit", files, peer, tree=tree, freqs="amino", se="none")
+
+
+def fit_real(folder: Path, name: str) -> Case:
+    files, tree = _saved(folder, *(gene := _gene(name)))
+    return _case(
+        f"{gene[0].describe()}, with intervals",
+        "fit",
+        files,
+        ("codeml", lambda: codeml(*gene, folder / "codeml").seconds),
+        tree=tree,
+    )
+
+
+def fit_primates(folder: Path) -> Case:
+    peer = partial(
+        _on_both_cores,
+        lambda gene: codeml(*gene.read(), folder / gene.path.name),
+        PRIMATES[::21],
+        len(PRIMATES),
+    )
+    return _case(
+        "331 primate genes",
+        "fit",
+        [gene.path for gene in PRIMATES],
+        ("codeml", peer),
+        tree=PRIMATE_TREE,
+        se="none",
+    )
+
+
+def selection(folder: Path, test: str, models: tuple[str, str]) -> Case:
+    files, tree = _saved(folder, *(gene := _gene("YBL102W")))
+
+    def peer() -> float:
+        """One after the other, as from one control file."""
+        return _on_both_cores(lambda model: codeml(*gene, folder / model, **CONTROLS[model]), models, 4)
+
+    return _case(f"{test}, {gene[0].describe()}", "selection", files, ("codeml", peer), tree=tree, test=test)
+
+
+def search(folder: Path, name: str, proteins: bool) -> Case:
+    alignment, tree = _gene(name)
+    files, _ = _saved(folder, alignment := alignment.translate() if proteins else alignment, tree)
+    theirs = ["-st", "AA", "-m", "LG+G4"] if proteins else ["-st", "CODON", "-m", "GY+FQ"]
+    peer = (
+        "IQ-TREE",
+        lambda: timed(["iqtree2", "-s", *files, *theirs, "-fast", "-nt", 2, "-redo", "-seed", 1]).seconds,
+    )
+    return _case(
+        alignment.describe(),
+        "tree",
+        files,
+        peer,
+        se="none",
+        **({"gamma": 4} if proteins else {"freqs": "equal"}),
+    )
+
+
+def ancestors(folder: Path) -> Case:
+    files, tree = _simulated(folder, 1)
+    command = ["iqtree2", "-s", *files, "-st", "CODON", "-m", "GY+FQ", "-te", tree, "-asr", "-nt", 2, "-redo"]
+    return _case(
+        "20 taxa × 3,000 codons",
+        "ancestors",
+        files,
+        ("IQ-TREE", lambda: timed(command).seconds),
+        tree=tree,
+        freqs="equal",
+    )
+
+
+def side_chains(folder: Path) -> Case:
+    files, tree = _saved(folder, *jp.example("trypsin"))
+    return _case("12 proteases, leaving each out", "sidechains", files, tree=tree, leave_one_out=True)
+
+
+def simulate(folder: Path) -> Case:
+    options = WORKLOAD | {"replicates": 100}
+    return Case(
+        "100 × 20 taxa × 3,000 codons", "simulate", [], _flags(options), ("simulate", f"**{options!r}")
+    )
+
+
+def sweep(folder: Path) -> Case:
+    (config := folder / "small.toml").write_text(
+        'replicates = 1000\n[simulate]\ntaxa = 4\nsites = 60\n[options]\nse = "none"'
+    )
+    return Case("1,000 small simulations and fits", "sweep", [config], [], ("sweep", "files[0]"))
+
+
+def align(folder: Path, model: str) -> Case:
+    files = [real.HUMAN, real.REFERENCES["fruit fly"][0]]
+    walk = [sys.executable, real.SHARED / "baseline" / "random_walk.py", *files, "--sweeps", 8000]
+    peer = ("the paper's walk", lambda: 400 / 2 / json.loads(timed(walk).output)["ess_per_second"])
+    return Case(
+        f"Two globins, {model}", "align", files, ["--model", model], ("align", f"*files, {model!r}"), peer
+    )
+
+
+def align_alone(folder: Path) -> Case:
+    files = [real.HUMAN, *sorted((real.DATA / "homstrad" / "glob").glob("*.gz")), *real.table_a1().values()]
+    peer = ("TM-align", lambda: _tm_align_seconds(folder, files))
+    call = ("align_many", "[(files[0], each) for each in files[1:]], posterior=False")
+    return Case(
+        f"{len(files) - 1} pairs of globins, no posterior", "align", files, ["--no-posterior"], call, peer
+    )
+
+
+def _tm_align_seconds(folder: Path, files: list) -> float:
+    for number, file in enumerate(files):
+        (folder / f"{number}.pdb").write_text(pdb_text(jp.read_structure(file)))
+    return _on_both_cores(
+        lambda n: timed(["TMalign", "0.pdb", f"{n}.pdb"], folder), range(1, len(files)), len(files) - 1
+    )
+
+
+def distances(folder: Path, model: str, count: int) -> Case:
+    files = list(real.table_a1().values())[:: 23 // count][:count]
+    return Case(
+        f"{count * (count - 1) // 2} pairs of globins, {model}",
+        "distances",
+        files,
+        ["--model", model],
+        ("distances", f"files, {model!r}"),
+    )
+
+
+CASES: dict[str, Callable[[Path], Case]] = {
+    "fit": fit_codons,
+    "fit-taxa": partial(fit_codons, taxa=200, tree_length=50),
+    "fit-sites": partial(fit_codons, sites=30_000),
+    "fit-small": partial(fit_real, name="lysozymeSmall"),
+    "fit-real": partial(fit_real, name="YIL128W"),
+    "fit-codons": partial(fit_codons, count=200),
+    "fit-proteins": fit_proteins,
+    "fit-1000": partial(fit_proteins, count=1000),
+    "fit-primates": fit_primates,
+    "sites": partial(selection, test="M7:M8", models=("M7", "M8")),
+    "branch-site": partial(selection, test="branch-site", models=("branch-site-null", "branch-site")),
+    "tree-codons": partial(search, name="YOL023W", proteins=False),
+    "tree-proteins": partial(search, name="YFR016C", proteins=True),
+    "ancestors": ancestors,
+    "sidechains": side_chains,
+    "simulate": simulate,
+    "sweep": sweep,
+    "align": partial(align, model="CORE3"),
+    "align-2012": partial(align, model="CS2012"),
+    "align-alone": align_alone,
+    "distances": partial(distances, model="CORE3", count=5),
+    "distances-253": partial(distances, model="CORE3", count=23),
+    "distances-2012": partial(distances, model="CS2012", count=23),
+}

@@ -8,6 +8,7 @@ import numpy as np
 from jaxphylo.analysis.problem import Problem
 from jaxphylo.analysis.result import Estimate
 from jaxphylo.analysis.short_branches import try_other_placements
+from jaxphylo.inference.climbing import climb_from_each
 from jaxphylo.inference.intervals import Interval, profile_interval, score_errors
 from jaxphylo.inference.tasks import Plan, Summit, Vector, highest, together
 from jaxphylo.models.omega_classes import proportions
@@ -56,7 +57,8 @@ def _other_omega_peaks(problem: Problem, top: Summit) -> Plan[tuple[list[Summit]
     index = problem.index(OMEGA)
     points = np.tile(top.point, (len(OMEGA_GRID), 1))
     points[:, index] = np.log(OMEGA_GRID)
-    grid = yield [problem.climb.holding(index, point, budget=1) for point in points]
+    probes = [problem.climb.holding(index, point, budget=1) for point in points]
+    grid = yield from climb_from_each(probes, len(probes), small=False)
     spent = len(grid)
     # The expected gain is only a guess, so a point that might come near the top takes a step to check it.
     doubtful = [

@@ -204,6 +204,7 @@ def _proposals(
             *(sketch.changed(start=np.frombuffer(each)) for each in starts),
         ],
         SLOTS,
+        small=True,
     )
     best, chosen = highest(summits).value, list[Summit]()
     seen = [] if summits[0].value > now.value + MARGIN else [_outline(layout, each) for each in tried]
@@ -241,6 +242,7 @@ def _proposal(problem: Problem, point: Vector, sketch: Climb, summit: Summit) ->
             *[sketch.probe(summit.point + 1e-3 * (np.arange(len(summit.point)) == each)) for each in free],
         ],
         SLOTS,
+        small=True,
     )
     for index, probe in zip(free, nearby[1:], strict=True):
         curvature = (summit.gradient[index] - probe.gradient[index]) / 1e-3

@@ -17,20 +17,20 @@ def count_changes(
 ) -> Float[np.ndarray, " nodes"]:
     """Fitch's two passes on sets of states held as bits. A change that has several places is shared out."""
     padded = np.pad(sets, ((0, 0), (0, -sets.shape[1] % 64)))
-    bits = np.packbits(padded, axis=1).view(np.uint64)
-    best = dict(zip(tree.tips.tolist(), (bits[row] for row in codes), strict=True))
+    bits = np.packbits(padded, axis=1).view(np.uint64).T
+    best = dict(zip(tree.tips.tolist(), (bits.take(row, 1) for row in codes), strict=True))
     for node, children in enumerate(tree.children):
         for child in children:
             merged = best.setdefault(node, best[child])
             common = merged & best[child]
-            best[node] = np.where(common.any(1, keepdims=True), common, merged | best[child])
+            best[node] = np.where(common.any(0), common, merged | best[child])
     changes = np.zeros(len(tree.parents))
     for node in reversed(range(len(tree.parents) - 1)):
         above = best[tree.parents[node]]
         common = above & best[node]
-        kept = np.bitwise_count(common).sum(1)
-        changes[node] = (1 - kept / np.bitwise_count(above).sum(1)) @ counts
-        best[node] = np.where(kept[:, None] > 0, common, best[node])
+        kept = np.bitwise_count(common).sum(0, np.int16)
+        changes[node] = (1 - kept / np.bitwise_count(above).sum(0, np.int16)) @ counts
+        best[node] = np.where(kept > 0, common, best[node])
     return changes
 
 
@@ -38,6 +38,8 @@ def count_spanning(
     tree: Tree, present: Bool[np.ndarray, "tips patterns"], counts: Float[np.ndarray, " patterns"]
 ) -> Float[np.ndarray, " nodes"]:
     """For each branch, the sites that have a present tip on both sides of it."""
+    if present.all():
+        present, counts = present[:, :1], counts.sum(keepdims=True)
     total = present.sum(0)
     below = dict(zip(tree.tips.tolist(), present.astype(np.int32), strict=True))
     spanning = np.zeros(len(tree.parents))

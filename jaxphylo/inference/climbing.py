@@ -18,11 +18,16 @@ def climbing_job(climb: Climb) -> Job:
     return Job(climbing, (surface.function, surface.terms, shards), arguments, surface.working_bytes, shards)
 
 
-def climb_from_each(climbs: Sequence[Climb], slots: int) -> Plan[list[Summit]]:
-    """Climbs on one small surface, in jobs of `slots`: apart, they would cost more to start than to run."""
+def climb_from_each(climbs: Sequence[Climb], slots: int, small: bool) -> Plan[list[Summit]]:
+    """Climbs on one surface, in jobs of `slots` wherever apart they would cost more to start than to run.
+
+    That is so of a `small` surface, and on an accelerator, to which each job's data must be copied.
+    """
+    if not small and not runtime.on_accelerator():
+        return (yield climbs)
     surface, idle = climbs[0].surface, climbs[0].ascent._replace(budget=0)
     ascents = [climb.ascent for climb in climbs] + [idle] * (-len(climbs) % slots)
-    settings = (runtime.on_accelerator(), surface.function, surface.terms)
+    settings = (small and runtime.on_accelerator(), surface.function, surface.terms)
     found = yield [
         Job(climbing_each, settings, (surface.shared, surface.shards, stacked), surface.working_bytes)
         for first in range(0, len(ascents), slots)

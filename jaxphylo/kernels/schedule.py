@@ -104,6 +104,18 @@ def _add_tree(
     return np.stack(kept + tiles.reduce(pending[len(children) - 1], ROOT_FACTORS))
 
 
+def _distinct_pairs(left: Rows, right: Rows) -> tuple[Int[np.ndarray, " distinct"], Rows]:
+    """A pattern that has each distinct pair, in the pairs' order; and each pattern's pair."""
+    keys = right - right.min()
+    keys = (left - left.min()).astype(np.int64) * (keys.max() + 1) + keys
+    # Near the tips there are few possible pairs, and short keys are sorted in linear time.
+    order = np.argsort(keys.astype(np.uint16), kind="stable") if keys.max() < 1 << 16 else np.argsort(keys)
+    keys, is_new, ranks = keys[order], np.ones(len(keys), bool), np.empty(len(keys), np.int64)
+    np.not_equal(keys[1:], keys[:-1], out=is_new[1:])
+    ranks[order] = is_new.cumsum() - 1
+    return order[is_new], ranks
+
+
 class _Tiles:
     """Tiles in the order in which they are asked for, each with its height above the observed sets."""
 
@@ -116,12 +128,14 @@ class _Tiles:
 
     def send(self, branch: int, left: Rows, right: Rows) -> Rows:
         """Add the messages of left × right up a branch, and return each pattern's row."""
-        pairs, row_of_pattern = left.astype(np.int64) << 32 | right, np.arange(len(left))
+        row_of_pattern = np.arange(len(left))
         if self.shared:
-            pairs, row_of_pattern = np.unique(pairs, return_inverse=True)
-        count = -(-len(pairs) // TILE)
-        pairs = pad_to(pairs, [count * TILE]).reshape(count, TILE)
-        self.factors.append(np.stack([pairs >> 32, pairs & 0xFFFFFFFF], axis=1).astype(np.int32))
+            chosen, row_of_pattern = _distinct_pairs(left, right)
+            left, right = left[chosen], right[chosen]
+        count = -(-len(left) // TILE)
+        factors = np.zeros((2, count * TILE), np.int32)
+        factors[0, : len(left)], factors[1, : len(left)] = left, right
+        self.factors.append(factors.reshape(2, count, TILE).swapaxes(0, 1))
         first_row = self.symbols + len(self.branches) * TILE
         self.heights += [1 + max(self._height(left[0]), self._height(right[0]))] * count
         self.branches += [branch] * count

@@ -1,6 +1,7 @@
 """Pair an alignment's rows with a tree's tips, by the strictest rule that gives a unique match."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -21,8 +22,13 @@ def _exact(name: str) -> list[str]:
     return [name]
 
 
+def _words(name: str) -> list[str]:
+    """An accented letter may be one character or, as in names of files on macOS, two."""
+    return unicodedata.normalize("NFC", name).casefold().split()
+
+
 def _folded(name: str) -> list[str]:
-    return ["_".join(name.casefold().split())]
+    return ["_".join(_words(name))]
 
 
 def _sanitised(name: str) -> list[str]:
@@ -31,7 +37,7 @@ def _sanitised(name: str) -> list[str]:
 
 
 def _first_word(name: str) -> list[str]:
-    return name.casefold().split()[:1]
+    return _words(name)[:1]
 
 
 def _before_double_underscore(name: str) -> list[str]:

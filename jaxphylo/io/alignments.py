@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import counted, naming, quoted
-from jaxphylo.io.blocks import read_clustal, read_stockholm
+from jaxphylo.io.blocks import STOCKHOLM, read_clustal, read_stockholm
 from jaxphylo.io.fasta import is_fasta, read_fasta
 from jaxphylo.io.nexus import is_nexus, read_nexus
 from jaxphylo.io.phylip import HEADER, read_phylip
@@ -72,7 +72,7 @@ def _read_records(text: str, file_name: str) -> Records:
         raise InputError("the file is empty. Give an alignment with at least one row.")
     if is_nexus(first_line):
         return read_nexus(text)
-    if first_line.upper().startswith("# STOCKHOLM"):
+    if STOCKHOLM.match(first_line):
         return read_stockholm(text)
     if is_fasta(text):
         return read_fasta(text, named_a2m=file_name.lower().removesuffix(".gz").endswith((".a2m", ".a3m")))

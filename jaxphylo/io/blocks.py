@@ -9,6 +9,8 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import quoted
 from jaxphylo.io.records import SEVERAL_ALIGNMENTS, Records, join_blocks
 
+STOCKHOLM = re.compile(r"#\s*+STOCKHOLM", re.IGNORECASE)
+
 
 def read_clustal(text: str) -> Records:
     """Skips the title, the lines that mark conservation, and the residue counts that may end a line."""
@@ -22,7 +24,7 @@ def read_stockholm(text: str) -> Records:
     lines = [line.strip() for line in text.split("\n")]
     end = lines.index("//") if "//" in lines else len(lines)
     rows = join_blocks(_name_and_piece(line) for line in lines[:end] if line and not line.startswith("#"))
-    notes = (SEVERAL_ALIGNMENTS,) if any(line.startswith("# STOCKHOLM") for line in lines[end:]) else ()
+    notes = (SEVERAL_ALIGNMENTS,) if any(map(STOCKHOLM.match, lines[end:])) else ()
     return Records([(name, row.upper().replace(".", "-").replace("_", "-")) for name, row in rows], notes)
 
 

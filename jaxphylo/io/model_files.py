@@ -24,6 +24,7 @@ from jaxphylo.core.states import (
 )
 from jaxphylo.core.wording import naming
 from jaxphylo.io.text import read_text
+from jaxphylo.io.toml import MAX_CHARACTERS, parse_toml
 from jaxphylo.models.parameters import ALPHA, SCALE, Parameter
 from jaxphylo.models.substitution import Model, reversible_model
 
@@ -53,7 +54,8 @@ def read_empirical_model(name: str) -> Model:
 def read_model(path: str | os.PathLike[str], code: int = 1) -> Model:
     """A .dat file starts with a number, and TOML does not. `code` is for models of codons."""
     text, digest = read_text(path)
-    numbers = list(map(float, itertools.takewhile(_is_number, text.split())))
+    words = text[:MAX_CHARACTERS].split()
+    numbers = list(map(float, itertools.takewhile(_is_number, words)))
     with naming(os.fspath(path)):
         name = Path(path).stem
         return replace(
@@ -84,14 +86,9 @@ def _from_dat(numbers: list[float], name: str, code: int) -> Model:
 
 
 def _from_toml(text: str, name: str, code: int) -> Model:
-    import tomllib
-
-    try:
-        table = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"neither a PAML .dat file nor valid TOML: {error}.") from None
+    table = parse_toml(text, "neither a PAML .dat file nor valid TOML")
     if table.get("format", FORMAT) != FORMAT:
-        raise InputError(f"model format {table['format']} is not {FORMAT}. Upgrade jaxphylo.")
+        raise InputError(f"model format {table['format']!r} is not {FORMAT}. Upgrade jaxphylo.")
     _check_keys(table, _KEYS, "a model")
     space = _space(table.get("states"), table.get("ambiguity", {}), code)
     count = len(space.states)

@@ -24,7 +24,7 @@ _TOKEN = re.compile(
     r"|(?P<stray>\S)"
 )
 _PREAMBLE = re.compile(rf"(?:[\s0-9]++|{_COMMENT}|(?://|#).*+)*+")
-_TREE_START = re.compile(rf"^[ \t]*+(?:{_COMMENT}[ \t]*+)?\(", re.MULTILINE)
+TREE_START = re.compile(rf"^[ \t]*+(?:{_COMMENT}[ \t]*+)?\(", re.MULTILINE)
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
 _DECIMAL_COMMA = re.compile(r":\s*+[0-9]++,[0-9]++(?:[eE][+-]?[0-9]++)?[,)]")
 
@@ -50,7 +50,7 @@ def read_first_tree(text: str) -> Tree:
             "Give Newick text such as ((a,b),c); or a NEXUS file with a TREES block."
         )
     nodes, end = _read_nodes(text, start)
-    others = sum(_TREE_START.search(statement) is not None for statement in text[end:].split(";"))
+    others = sum(TREE_START.search(statement) is not None for statement in text[end:].split(";"))
     return noting_choice(assemble(nodes), 1 + others)
 
 

@@ -17,6 +17,10 @@ from jaxphylo.io.text import read_text
 _MMCIF = re.compile(r"^[ \t]*_atom_site\.", re.MULTILINE)
 # Before 1996, columns 73–80 held the entry's name and a line number, where the element now is.
 _OLD_LAYOUT = re.compile(r"^(?:ATOM  |HETATM).{73}\d", re.MULTILINE)
+_UNUSUAL_ATOM = re.compile(
+    r"^(?!(?:ATOM |HETAT)[ -~]{25}(?:[ 0-9-]{4}\.[0-9]{3}){3})[ \t\ufeff]*+(?:ATOM\s|HETATM).*", re.MULTILINE
+)
+_COORDINATE = re.compile(r" *+[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)? *+")
 _SUFFIXES = re.compile(r"(?<=.)(?:\.(?:pdb\d*|ent|cif|mmcif|pdbx|txt))?(?:\.gz)?$", re.IGNORECASE)
 # Force fields name a residue by its protonation.
 _PROTONATED = {
@@ -40,9 +44,16 @@ def structure_name(file_name: str) -> str:
 
 def split_chain(spec: str | os.PathLike[str]) -> tuple[str, str | None]:
     """FILE:CHAIN, unless a file has that whole name."""
-    whole = os.path.expanduser(spec)
-    found = re.fullmatch(r"(.{2,}):([^:/\\]*)", os.fspath(spec))
-    return (found[1], found[2]) if found and not os.path.exists(whole) else (os.fspath(spec), None)
+    text = os.fspath(spec)
+    if os.path.exists(os.path.expanduser(text)):
+        return text, None
+    # A sequence's name may hold slashes and colons.
+    file = text
+    while file := file.rpartition(":")[0]:
+        if os.path.isfile(os.path.expanduser(file)):  # noqa: PTH113
+            return file, text[len(file) + 1 :]
+    found = re.fullmatch(r"(.{2,}):([^:/\\]*)", text)
+    return (found[1], found[2]) if found else (text, None)
 
 
 def parse_structure(text: str, digest: str, source: str, chain: str | None) -> Protein:
@@ -77,8 +88,10 @@ def parse_structure(text: str, digest: str, source: str, chain: str | None) -> P
 
 
 def _parse(text: str) -> gemmi.Structure:
+    if not (is_mmcif := _MMCIF.search(text)):
+        _check_columns(text)
     try:
-        if _MMCIF.search(text):
+        if is_mmcif:
             structure = gemmi.read_structure_string(text, format=gemmi.CoorFormat.Mmcif)
         else:
             structure = gemmi.read_pdb_string(text, max_line_length=72 if _OLD_LAYOUT.search(text) else 0)
@@ -90,6 +103,19 @@ def _parse(text: str) -> gemmi.Structure:
         raise InputError("there are no atoms. Give a structure as PDB or mmCIF, or a sequence as FASTA.")
     structure.merge_chain_parts()
     return structure
+
+
+def _check_columns(text: str) -> None:
+    """gemmi skips an indented atom, and reads whatever it can of a shifted coordinate, or else 0."""
+    for found in _UNUSUAL_ATOM.finditer(text):
+        line = found.group()[:54]
+        numbers = all(_COORDINATE.fullmatch(line[start : start + 8]) for start in (30, 38, 46))
+        if not (numbers and line.isascii() and line[0] in "AH"):
+            number = text.count("\n", 0, found.start()) + 1
+            raise InputError(
+                f"line {number}, {quoted(line)}, is not in PDB's fixed columns, with x, y and z in 31–54. "
+                "Restore its spaces, or fetch the file again."
+            )
 
 
 def _alpha_carbon(residue: gemmi.Residue) -> gemmi.Atom:

@@ -10,6 +10,7 @@ from pathlib import Path
 from jaxphylo.core.errors import InputError
 
 MAX_BYTES = 256 * 2**20
+MAX_LINES = 5_000_000
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -38,4 +39,12 @@ def read_text(path: str | os.PathLike[str]) -> tuple[str, str]:
         raise InputError(
             f"{path}: line {line} is not UTF-8 text. Save it as UTF-8, plain or gzipped."
         ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n"), hashlib.sha256(stored).hexdigest()
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{path}: line {line} has a null byte, so is not text. Save it as UTF-8, or copy it again."
+        )
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{path}: holds more than the limit of {MAX_LINES:,} lines. Split the file.")
+    return text, hashlib.sha256(stored).hexdigest()

@@ -18,6 +18,7 @@ def inputs(rows, newick):
         (["3", "1", "2"], "((3,1),2);", ["3", "1", "2"], None),
         (["2 cow", "1 pig"], "(1,2);", ["2", "1"], "description"),
         (["Homo sapiens", "PAN"], "(homo_sapiens,Pan);", ["homo_sapiens", "Pan"], "ignoring case"),
+        (["M\xfcller", "b"], "(Mu\u0308ller,b);", ["Mu\u0308ller", "b"], "ignoring case"),
         (["A/Ohio/1", "b"], "(A_Ohio_1,b);", ["A_Ohio_1", "b"], "punctuation"),
         (["cow beta globin", "pig"], "(cow,pig);", ["cow", "pig"], "description after the row"),
         (["cow", "pig"], "('cow Bos taurus',pig);", ["cow Bos taurus", "pig"], "description after the tip"),

@@ -64,6 +64,7 @@ FILES = {
     "DIMENSIONS NCHAR = 12; FORMAT NOLABELS; MATRIX\nATGGCCAAATTT\nATGGCGAAATTC\nATG---AGATTT; END;\n",
     "clustal": "CLUSTAL W (1.83)\n\nhuman  ATGGCC 6\nchimp  ATGGCG 6\nrat    ATG--- 3\n       ***\n\n"
     "human  AAATTT 12\nchimp  AAATTC 12\nrat    AGATTT 9\n       * ***\n",
+    "stockholm with tabs": "#\tSTOCKHOLM\t1.0\nhuman\tATGGCCAAATTT\nchimp\tATGGCGAAATTC\nrat\tATG---AGATTT",
     "stockholm": "# STOCKHOLM 1.0\n#=GF ID x\nhuman ATGGCCAAATTT\nchimp ATGgcgAAATTC\nrat ATG...AGATTT\n"
     "#=GC RF xxx...xxxxxx\n//\n",
 }

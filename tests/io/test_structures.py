@@ -44,6 +44,7 @@ AS_SAVED = {
     "gzip": gzip.compress(TEXT.encode()),
     "windows": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "mmcif": mmcif(),
+    "coordinates to the left": "".join(f"{line[:30]}{line[31:54]} \n" for line in LINES),
     "old layout": edited(72, "2HHB 123"),
     "old layout with elements": edited(72, "0057 C84"),
     "left-justified": edited(12, "CA  ", [line[:54] for line in LINES]),
@@ -82,7 +83,13 @@ def test_different_chains_must_be_chosen_between(tmp_path):
         ("<html>Not found</html>", "no atoms"),
         (EXTRAS, "no protein chain"),
         (TEXT + pdb_text(BETA), "twice"),
+        (TEXT.replace("  10.599", "   10.599"), "line 2, .* fixed columns"),
+        (TEXT.replace("10.599", "10,599"), "line 2, .* fixed columns"),
+        (TEXT.replace("  10.599", "********"), "line 2, .* fixed columns"),
+        (TEXT.replace(" CA  LEU", "\xa0CA  LEU"), "line 2, .* fixed columns"),
+        (TEXT.replace("\nATOM", "\n ATOM", 1), "line 2, .* fixed columns"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_unusable_files_name_the_cause(tmp_path, text, message):
     with pytest.raises(jp.InputError, match=message):
@@ -96,6 +103,12 @@ def test_sequences_and_biopythons_objects_are_proteins(tmp_path):
         as_proteins(tmp_path / "two.fasta")
     chain = PDBParser().get_structure("hb", io.StringIO(TEXT))[0]["A"]
     assert np.allclose(as_protein(chain).coordinates, ALPHA.coordinates)
+
+
+@pytest.mark.parametrize("name", ["A/Ohio/1", "chr1:5-20"])
+def test_a_chosen_sequences_name_may_hold_slashes_and_colons(tmp_path, name):
+    (tmp_path / "two.fasta").write_text(f">a\nVLSPA\n>{name}\nVHLT\n")
+    assert as_protein(f"{tmp_path}/two.fasta:{name}").sequence == "VHLT"
 
 
 AWKWARD = {

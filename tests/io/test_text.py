@@ -15,11 +15,25 @@ from jaxphylo.io import text
         (b"\x1f\x8b not gzip at all", "damaged or cut short"),
         (gzip.compress(b"A" * 5000), "limit"),
         (b"A" * 1001, "limit"),
+        (">a\nATG\n".encode("utf-16-le"), "line 1 has a null byte"),
+        (b">a\rATG\r\0\0", "line 3 has a null byte"),
+        (b"\r" * 11, "limit of 10 lines"),
     ],
-    ids=["latin-1", "utf-16", "cut", "not gzip", "large when unpacked", "large"],
+    ids=[
+        "latin-1",
+        "utf-16",
+        "cut",
+        "not gzip",
+        "large when unpacked",
+        "large",
+        "no mark",
+        "padded",
+        "lines",
+    ],
 )
 def test_unusable_bytes_are_refused(tmp_path, monkeypatch, content, message):
     monkeypatch.setattr(text, "MAX_BYTES", 1000)
+    monkeypatch.setattr(text, "MAX_LINES", 10)
     (tmp_path / "gene").write_bytes(content)
     with pytest.raises(InputError, match=f"gene: .*{message}"):
         text.read_text(tmp_path / "gene")

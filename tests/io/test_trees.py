@@ -9,7 +9,7 @@ from Bio import Phylo
 
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.tree import Tree
-from jaxphylo.io.trees import parse_newick, read_tree
+from jaxphylo.io.trees import parse_newick, read_tree, read_trees
 
 READ_AS = {
     "3 1\n\n((a,b),c);  // my tree\nNotes (1987).": "((a,b),c);",
@@ -120,3 +120,22 @@ def test_a_damaged_tree_gives_a_result_or_an_input_error(text):
             tree = parse_newick(damaged)
             assert (tree.parents[:-1] > np.arange(len(tree.names) - 1)).all()
             assert all(tree.tip_names)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "3 2\n(a,b,c);\n(a,c,b)\n",
+        "(a,b,c);\n[lh=-1.5] (a,c,b); (the best)\nSee\n(Yang 1998)",
+        "3 2\n(a,b,c);\n(a,c,b);\n(Yang 1998)",
+    ],
+)
+def test_no_later_tree_is_lost_and_no_remark_is_a_tree(tmp_path, text):
+    (path := tmp_path / "trees").write_text(text)
+    assert [tree.newick() for tree in read_trees(str(path))] == ["(a,b,c);", "(a,c,b);"]
+
+
+def test_a_last_tree_that_is_cut_short_is_refused(tmp_path):
+    (path := tmp_path / "trees").write_text("(a,b,c);\n(a,c,b);\n(b,c")
+    with pytest.raises(InputError, match=r"tree 3: .*ends early"):
+        read_trees(str(path))

@@ -20,7 +20,7 @@ from jaxphylo.analysis.pairs.target import Target, core3_constants
 from jaxphylo.analysis.simulation.structures import descendant, equilibrium_protein
 from jaxphylo.cli.memory import reuse_freed_memory
 from jaxphylo.inference.batch import in_order, stream
-from jaxphylo.models.drift_classes import moves
+from jaxphylo.models.drift_classes import NOISE, moves
 
 # Shapes and rates. λ/μ is near 0.98, so that chains have about fifty residues.
 PROPER = {"t": (4, 4), "lambda": (8, 80), "mu": (8, 80), "sigma2": (6, 8), "theta": (6, 800)}
@@ -69,7 +69,7 @@ def _class_walk(rates: dict[str, float], random: np.random.Generator) -> list[jp
     still = {"lambda": 1e-12, "mu": 1e-12}
     options = [
         descendant(first, t, still | {k: rates[k] * r for k in ("sigma2", "theta")}, random)[0]
-        for r in constants.drift
+        for r in constants.drift + NOISE / (rates["sigma2"] * t)
     ]
     atoms = np.array([each.coordinates for each in options])[np.minimum(path, 2), np.arange(len(path))]
     chains = ((first.sequence, first.coordinates, path != 4), (options[0].sequence, atoms, path != 3))

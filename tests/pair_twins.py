@@ -88,7 +88,9 @@ def log_path(path, emissions, transitions):
 def class_model(first, second, x, y, rates, constants, twists=False):
     """CORE3 as the manual has it: each state's emissions, and the log transitions from start to end."""
     t, birth, death, sigma2, theta = rates
-    by_class = [log_emissions(first, second, x, y, (t, 0, 0, sigma2 * r, theta * r)) for r in constants.drift]
+    # The structures' own error counts as 0.04 Å² more drift.
+    speeds = constants.drift + 0.04 / (sigma2 * t)
+    by_class = [log_emissions(first, second, x, y, (t, 0, 0, sigma2 * r, theta * r)) for r in speeds]
     matches = [each[0] for each in by_class]
     if twists:
         turns = np.subtract.outer(dihedrals(x), dihedrals(y))

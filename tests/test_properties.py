@@ -44,8 +44,7 @@ def test_reordering_columns_changes_nothing(gene):
     assert log_likelihood(reordered, tree, model) == expected
 
 
-# Config.read does not yet use io.toml, and so raises on huge numbers and deep tables.
-@pytest.mark.parametrize("form", [form for form in FUZZ["SEEDS"] if form != "Sweep TOML"])
+@pytest.mark.parametrize("form", list(FUZZ["SEEDS"]))
 def test_a_damaged_file_is_read_or_refused(tmp_path, form):
     assert FUZZ["outcome"](form, FUZZ["SEEDS"][form][1].encode(), tmp_path / "input") == "read"
     outcomes = {FUZZ["outcome"](form, FUZZ["damaged"](form, 1, n), tmp_path / "input") for n in range(60)}

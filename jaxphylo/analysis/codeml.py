@@ -75,7 +75,7 @@ def _fit_lines(fit: FitResult) -> list[str]:
     lines = [", ".join(values[first : first + 6]) for first in range(0, len(values), 6)]
     for key, label in (("proportion", "p: "), ("omega", "w: "), ("foreground_omega", "fg:")):
         if fit.classes and key in fit.classes[0]:
-            lines.append(label + "".join(f"{each[key]:9.5f}" for each in fit.classes))
+            lines.append(label + "".join(f" {each[key]:9.5f}" for each in fit.classes))
     lines += [sites_text(fit.sites)] * bool(fit.sites)
     return [f"{fit.model}: lnL = {fit.lnL:.6f}, {fit.status}", *(f"    {line}" for line in lines)]
 
@@ -159,7 +159,7 @@ def _options(settings: dict[str, Any], sites: int, seed: int) -> Options:
         given["se"] = "hessian" if model == 5 and not settings["getSE"] else given["se"]
     has_kappa = settings["seqtype"] == 1 or model >= 5
     fixed |= {"kappa": settings["kappa"]} if settings["fix_kappa"] and has_kappa else {}
-    if settings["fix_omega"] and (settings["seqtype"] == 1 or omega):
+    if settings["fix_omega"] and (settings["seqtype"] == 1 or omega) and (name != "M1a" or listed):
         if not omega or listed:
             raise InputError(
                 f"fix_omega = 1 is not implemented with {'a list of NSsites' if listed else name}. Set "

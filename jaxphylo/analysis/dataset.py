@@ -8,13 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxphylo.analysis.foreground import Groups, group_branches, with_foreground
+from jaxphylo.analysis.foreground import Groups, group_branches, pruned_with_labels
 from jaxphylo.analysis.joining import MOST_JOINED, neighbour_joining, pairwise_distances
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.parsimony import count_changes, count_spanning
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.matching import match_tree
 from jaxphylo.core.observations import Observations, encode
 from jaxphylo.core.states import protein_space
 from jaxphylo.core.tree import Tree
@@ -223,7 +222,7 @@ def prepare(alignment: Alignment, tree: Tree, options: Options, devices: int = 1
     observations = encode(
         alignment, options.substitution.space, code=options.code, mask_stops=options.mask_stops
     )
-    matched, match_notes = match_tree(alignment, with_foreground(tree, options.foreground, alignment))
+    matched, match_notes = pruned_with_labels(alignment, tree, options)
     row_of_name = {name: row for row, name in enumerate(alignment.names)}
     rows = np.array([row_of_name[name] for name in matched.tip_names])
     notes = [*alignment.notes, *observations.notes, *tree.notes, *match_notes]

@@ -41,9 +41,7 @@ class Errors:
 
 
 def search(problem: Problem, scan_omega: bool, start: Vector | None = None) -> Plan[Optimum]:
-    random = np.random.default_rng(problem.options.seed) if problem.options.restarts else None
-    starts = [start, *(problem.random_start(random) for _ in range(problem.options.restarts) if random)]
-    peaks = yield from together(map(problem.optimum, starts))
+    peaks = yield from together(map(problem.optimum, [start, *problem.random_starts()]))
     spent = 0
     if scan_omega:
         others, spent = yield from _other_omega_peaks(problem, highest(peaks))

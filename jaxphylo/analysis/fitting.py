@@ -100,7 +100,12 @@ def conclude(
         notes.append("With --se none the model is not checked, and ω from real proteins can be far out.")
     elif from_proteins and doubt:
         undetermined = free[:-1] if problem.omega_model else omegas
-        why = f"These proteins do not determine ω: {doubt}, which misleads the estimate. {REMEDY}"
+        why = f"These proteins do not determine ω: {doubt}, which misleads the estimate. "
+        why += (
+            "Add a codon row on each side of the foreground."
+            if dataset.between_resolved_rows.any() and len(dataset.groups.names) > 1
+            else REMEDY
+        )
 
     errors = Errors(optimum, {})
     if options.se != "none":

@@ -8,14 +8,23 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
+from jaxphylo.analysis.options import Options
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.matching import tips_of_rows
+from jaxphylo.core.matching import match_tree, tips_of_rows
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import first_few, quoted
 from jaxphylo.models.omega_models import LABELLED_MODELS
 
 FOREGROUND = "1"
+MERGED = (
+    "Without the species that this gene lacks, the foreground takes in a neighbouring "
+    "branch of the background."
+)
+SPLIT_ROOT = (
+    "The root's two branches differ in label, so each has its own length, as in codeml. The data can hardly "
+    "place a root: label both, or unroot the tree, to fit them as one."
+)
 HOW = "Label it #1 in the tree, or name it with --foreground."
 
 
@@ -50,9 +59,13 @@ def group_branches(tree: Tree, model: str | None = None, source: str = "") -> Gr
         branches, of_node = unrooted_branches(tree), np.zeros(len(tree.parents), int)
         for group, nodes in enumerate(branches):
             of_node[nodes] = group
-        return Groups(tuple(f"node{nodes[0] + 1}" for nodes in branches), of_node)
+        return Groups(tuple(branch_name(tree, nodes[0]) for nodes in branches), of_node)
     if model not in LABELLED_MODELS:
         return Groups(("",), np.zeros(len(tree.parents), int))
+    if len(tree.tips) < 3:
+        raise NoContrast(
+            f"{source}: two rows have only one branch between them, and {model} needs three rows."
+        )
     names = sorted(set(tree.labels[:-1]), key=lambda label: (len(label), label))
     if len(names) < 2:
         problem = "every branch is foreground" if names[0] else "no branch among these rows is foreground"
@@ -77,6 +90,31 @@ def with_foreground(tree: Tree, foreground: Sequence[str] | None, alignment: Ali
     nodes |= dict(zip(tree.tip_names, tree.tips.tolist(), strict=True))
     chosen = np.any([_branches(tree, nodes, each) for each in foreground], axis=0)
     return labelled(tree, np.flatnonzero(chosen[:-1]).tolist())
+
+
+def pruned_with_labels(alignment: Alignment, tree: Tree, options: Options) -> tuple[Tree, tuple[str, ...]]:
+    """`match_tree`, with the foreground labelled, and notes wherever it is not just what was asked for."""
+    if options.varies not in LABELLED_MODELS:
+        return match_tree(alignment, tree)
+    whole = with_foreground(tree, options.foreground, alignment)
+    matched, notes = match_tree(alignment, whole)
+    kept = np.isin(np.arange(len(whole.parents)), tips_of_rows(alignment, whole)[0]).astype(int)
+    for node, parent in enumerate(whole.parents[:-1].tolist()):
+        kept[parent] += kept[node]
+    below = np.flatnonzero((kept[:-1] == kept[whole.parents[:-1]]) & (kept[:-1] > 0) & (kept[:-1] < kept[-1]))
+    merged = any(whole.labels[node] != whole.labels[whole.parents[node]] for node in below)
+    pair = matched.children[-1]
+    if (
+        len(pair) == 2
+        and len(labels := {matched.labels[node] for node in pair}) == 2
+        and not options.fix_branches
+    ):
+        if "" in labels and (options.foreground or len(tree.children[-1]) > 2):
+            both = tuple(max(labels) if node in pair else label for node, label in enumerate(matched.labels))
+            matched, merged = replace(matched, labels=both), merged or len(tree.children[-1]) > 2
+        else:
+            notes += (SPLIT_ROOT,)
+    return matched, notes + (MERGED,) * merged
 
 
 def labelled(tree: Tree, nodes: Sequence[int]) -> Tree:

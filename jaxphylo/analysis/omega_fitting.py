@@ -141,7 +141,12 @@ class Ladder:
         self, problem: Problem, optimum: Optimum, evidence: Evidence, checked: bool
     ) -> Plan[Solution]:
         solution = yield from conclude(problem, optimum, evidence, self.alignment, checked)
-        if problem.options.varies not in WITH_SITES or solution.result.status == "undetermined":
+        # From proteins alone, the sites that change most look selected whether or not they are.
+        if (
+            problem.options.varies not in WITH_SITES
+            or solution.result.status == "undetermined"
+            or evidence.from_proteins
+        ):
             return solution
         sites = yield from selected_sites(problem, solution.point)
         return solution._replace(result=replace(solution.result, sites=sites))

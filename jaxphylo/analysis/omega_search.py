@@ -12,9 +12,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxphylo.analysis.estimates import Optimum
+from jaxphylo.analysis.estimates import REAL_GAIN, Optimum, search
 from jaxphylo.analysis.problem import Problem
-from jaxphylo.analysis.short_branches import try_other_placements
 from jaxphylo.inference.climbing import climb_from_each
 from jaxphylo.inference.tasks import Ascent, Climb, Job, Plan, Summit, Surface, Vector, highest, together
 from jaxphylo.kernels.schedule import bucket, pad_to
@@ -27,7 +26,6 @@ TOLERANCE = 1e-4
 # The sketch errs by about this much, so a summit of it so far below the best is still climbed.
 MARGIN = 0.06
 MOST_PROPOSALS, MOST_ROUNDS = 2, 4
-REAL_GAIN = 2e-3
 ALIKE = 0.02
 SLOTS = 14
 # Starts for the class beyond the others: its proportion and its ω.
@@ -102,7 +100,7 @@ def resembling(problem: Problem, log_omega: float) -> Vector:
 def climb_all(problems: Sequence[Problem], start: Vector) -> Plan[list[Optimum]]:
     """Problems with one layout, which share the table made at `start`."""
     if problems[0].options.by_branch:
-        return (yield from together(_climb_branches(problem, start) for problem in problems))
+        return (yield from together(search(problem, False, start) for problem in problems))
     table = yield from _table(problems[-1], start)
     return (yield from together(_climb_classes(problem, start, table) for problem in problems))
 
@@ -118,23 +116,9 @@ def not_below(problem: Problem, optimum: Optimum, point: Vector, value: float) -
     return Optimum(top, peaks, spent)
 
 
-def _random_starts(problem: Problem) -> list[Vector]:
-    random = np.random.default_rng(problem.options.seed)
-    return [problem.random_start(random) for _ in range(problem.options.restarts)]
-
-
-def _climb_branches(problem: Problem, start: Vector) -> Plan[Optimum]:
-    peaks = yield from together(
-        problem.optimum(each, TOLERANCE) for each in (start, *_random_starts(problem))
-    )
-    spent = sum(peak.evaluations for peak in peaks)
-    top = yield from try_other_placements(problem, highest(peaks)._replace(evaluations=spent))
-    return Optimum(top, tuple(peaks), int(top.evaluations))
-
-
 def _climb_classes(problem: Problem, point: Vector, table: np.ndarray) -> Plan[Optimum]:
     peaks: list[Summit] = yield from together(
-        problem.optimum(each, TOLERANCE) for each in _random_starts(problem)
+        problem.optimum(each, TOLERANCE) for each in problem.random_starts()
     )
     tried: list[Vector] = []
     for done in range(MOST_ROUNDS):

@@ -18,7 +18,7 @@ def count_changes(
     """Fitch's two passes on sets of states held as bits. A change that has several places is shared out."""
     padded = np.pad(sets, ((0, 0), (0, -sets.shape[1] % 64)))
     bits = np.packbits(padded, axis=1).view(np.uint64).T
-    best = dict(zip(tree.tips.tolist(), (bits.take(row, 1) for row in codes), strict=True))
+    best = dict(zip(tree.tips.tolist(), (bits[:, row] for row in codes), strict=True))
     for node, children in enumerate(tree.children):
         for child in children:
             merged = best.setdefault(node, best[child])

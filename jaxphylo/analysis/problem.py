@@ -108,13 +108,16 @@ class Problem:
     def tree_at(self, point: Vector, unit: Unit = Unit.SUBSTITUTIONS) -> Tree:
         return self.dataset.tree.with_lengths(self.dataset.by_node(branch_lengths(point, self.process, unit)))
 
-    def random_start(self, random: np.random.Generator) -> Vector:
+    def random_starts(self) -> list[Vector]:
         """Parameters, and branch lengths, each up to about twentyfold from the usual start."""
+        if not self.options.restarts:
+            return []
         start, first = self.climb.ascent.start, len(self.parameters)
-        shifts = random.uniform(-3, 3, len(start))
-        return self.within(
-            np.append(start[:first] + shifts[:first], start[first:] * np.exp(shifts[first:] / 2))
-        )
+        shifts = np.random.default_rng(self.options.seed).uniform(-3, 3, (self.options.restarts, len(start)))
+        return [
+            self.within(np.append(start[:first] + s[:first], start[first:] * np.exp(s[first:] / 2)))
+            for s in shifts
+        ]
 
     def _why_impossible(self) -> str:
         causes = ["The model allows no path between some observed states; check its zero rates."]

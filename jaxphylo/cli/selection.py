@@ -25,7 +25,7 @@ def selection(
         Option(
             help=(
                 "M1a:M2a (the default), M7:M8, M8a:M8, branch, or branch-site (the "
-                "default with a foreground)."
+                "default with --foreground)."
             )
         ),
     ] = None,

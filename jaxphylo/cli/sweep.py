@@ -33,7 +33,8 @@ def sweep(
 
     A rerun does only what is missing.
     """
-    from jaxphylo.sweeps.config import Config, parse_toml
+    from jaxphylo.io.toml import parse_toml
+    from jaxphylo.sweeps.config import Config
 
     with naming("--set"):
         overruled = parse_toml("\n".join(map(_as_toml, changes or []))) | (

@@ -71,7 +71,8 @@ def _terms(point: Point, pair: Pair, classes: Classes, i: Array, j: Array) -> tu
         (x[..., axis, None, :] - centre[axis]) * (y[..., axis, None, :] - centre[axis]) for axis in range(3)
     )
 
-    equilibrium, ages = sigma2 / (2 * theta), theta * t * constants.drift[:, None]
+    equilibrium = sigma2 / (2 * theta)
+    ages = theta * t * constants.drift[:, None] + drift_classes.NOISE / (2 * equilibrium)
     outwards += classes.aligning * (3 * equilibrium - outwards)
     kept, forgotten = jnp.exp(-ages), -jnp.expm1(-2 * ages)
     pull = pair.has_structure * kept / (equilibrium * forgotten)

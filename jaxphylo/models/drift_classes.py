@@ -15,6 +15,9 @@ from jaxphylo.kernels.class_hmm import Moves
 from jaxphylo.kernels.rotations import Reals
 
 CLASSES = 3
+# In Å², for each coordinate's difference: two structures that each err by 0.14 Å. Without it, close pairs
+# would have a class narrower than their errors, and a mode for every subset that happens to agree.
+NOISE = 0.04
 # The core is the matches in all classes but the loosest.
 CORE = slice(0, CLASSES - 1)
 

@@ -7,7 +7,6 @@ import itertools
 import json
 import math
 import os
-import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property, reduce
 from pathlib import Path
@@ -17,6 +16,7 @@ from jaxphylo.core.checks import LARGEST_SEED, check_count
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import naming, quoted
 from jaxphylo.io.text import read_text
+from jaxphylo.io.toml import parse_toml
 
 FORMAT = 1
 MOST_JOBS, MOST_SETTINGS = 2_000_000, 10_000
@@ -77,13 +77,6 @@ def merged(base: Table, changes: Mapping[str, Any]) -> Table:
     }
 
 
-def parse_toml(text: str) -> Table:
-    try:
-        return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"not valid TOML: {error}.") from None
-
-
 class Config:
     """Relative paths are from `folder`: the config's own, unless it names another."""
 
@@ -96,7 +89,7 @@ class Config:
         with naming(source):
             check_keys(table, KEYS, "a sweep")
             if table.get("format", FORMAT) != FORMAT:
-                raise InputError(f"sweep format {table['format']} is not {FORMAT}. Upgrade jaxphylo.")
+                raise InputError(f"sweep format {table['format']!r} is not {FORMAT}. Upgrade jaxphylo.")
             self.analysis = str(table.get("analysis", "fit"))
             self.seed, self.replicates = table.get("seed", 0), table.get("replicates", 1)
             check_count("seed", self.seed, LARGEST_SEED)

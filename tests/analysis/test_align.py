@@ -1,5 +1,8 @@
+"""What both models share is tested under the paper's, which is the quicker."""
+
 import json
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -16,11 +19,12 @@ GLOBINS = jp.example_structures()
 ALPHA, BETA, WORM = (GLOBINS[name] for name in ("human_alpha", "human_beta", "earthworm_a"))
 TURN = Rotation.from_rotvec([1.0, -2.0, 0.5]).as_matrix()
 RATES = {"lambda": 0.03, "mu": 0.031, "sigma2": 0.7, "theta": 0.005}
+align, log_posterior = (partial(each, model="CS2012") for each in (jp.align, jp.log_posterior))
 
 
 @pytest.fixture(scope="module")
 def result():
-    return jp.align(ALPHA, BETA)
+    return align(ALPHA, BETA)
 
 
 def shuffled(protein):
@@ -46,46 +50,21 @@ def test_two_globins_converge_and_align_their_haem_histidines(result):
     [("2DHB.pdb.gz:A", (0.116, 0.134, 0.93, 0.0067)), ("d1asha_.pdb.gz", (3.24, 0.028, 0.58, 0.0039))],
 )
 def test_an_independent_random_walks_posteriors_are_reproduced(published, file, means):
-    found = jp.align(ALPHA, published / "structures" / "globins" / file, "CS2012", ess=1000).parameters
+    found = align(ALPHA, published / "structures" / "globins" / file, ess=1000).parameters
     assert [found[name].mean for name in ("t", "lambda", "sigma2", "theta")] == pytest.approx(means, rel=0.07)
 
 
 def test_the_long_tail_against_phycocyanin_is_found(published):
-    found = jp.align(ALPHA, published / "structures" / "globins" / "1PHN_B.pdb.gz", "CS2012")
+    found = align(ALPHA, published / "structures" / "globins" / "1PHN_B.pdb.gz")
     assert found.parameters["t"].median == pytest.approx(5.05, abs=0.3)
     assert (found.draws["t"].max() > 25, "long tail" in found.message) == (True, True)
 
 
 def test_a_seed_fixes_the_draws_and_a_rigid_motion_changes_nothing(result):
-    assert np.array_equal(jp.align(ALPHA, BETA).draws["t"], result.draws["t"])
-    moved = jp.align(ALPHA.moved(TURN.T, np.array([500.0, 0, -90])), BETA.moved(TURN, np.ones(3)), seed=1)
+    assert np.array_equal(align(ALPHA, BETA).draws["t"], result.draws["t"])
+    moved = align(ALPHA.moved(TURN.T, np.array([500.0, 0, -90])), BETA.moved(TURN, np.ones(3)), seed=1)
     assert agree(moved, result)
     assert moved.superposition["rmsd"] == pytest.approx(result.superposition["rmsd"], abs=0.1)
-
-
-def test_swapping_the_two_changes_nothing(result):
-    swapped = jp.align(BETA, ALPHA)
-    assert agree(swapped, result) and agree(swapped, result, "sigma2")
-    assert pytest.approx(result.match_probabilities, abs=0.05) == swapped.match_probabilities.T
-
-
-def test_the_core_has_the_helices_and_not_the_loop_that_alpha_lacks(result):
-    cores = result.core_probabilities[1]
-    assert cores[20:40].min() > 0.9 and cores[46:54].min() < 0.1
-    atoms = result.superposed("core").atoms
-    assert atoms.b_factors == pytest.approx(100 * cores[atoms.owners])
-
-
-def test_an_alignment_alone_is_the_posteriors_and_finds_a_domain_in_a_longer_chain(result):
-    tail = jp.example_structures("cytochromes")["horse"]
-    longer = jp.Protein(
-        "fused", tail.sequence[:15] + BETA.sequence, np.vstack([tail.coordinates[:15] + 60, BETA.coordinates])
-    )
-    alone, fused = jp.align_many([(ALPHA, BETA), (ALPHA, longer)], posterior=False)
-    assert (alone.parameters, alone.related, alone.sampler) == ({}, True, None)
-    assert alone.match_probabilities == pytest.approx(result.match_probabilities, abs=0.15)
-    assert fused.match_probabilities[5:, 15:] == pytest.approx(alone.match_probabilities[5:], abs=0.15)
-    assert "core" in repr(alone) and png(alone.plot())
 
 
 def test_two_good_superpositions_share_the_draws_wherever_the_chains_start():
@@ -96,7 +75,7 @@ def test_two_good_superpositions_share_the_draws_wherever_the_chains_start():
     atoms = np.vstack([copy.coordinates, copy.coordinates * [-1, -1, 1]])
     double = jp.Protein("double", copy.sequence * 2, atoms)
     for seed in range(3):
-        found = jp.align(domain, double.moved(Rotation.random(rng=seed).as_matrix(), np.zeros(3)), seed=seed)
+        found = align(domain, double.moved(Rotation.random(rng=seed).as_matrix(), np.zeros(3)), seed=seed)
         assert found.status == "converged"
         assert found.match_probabilities[12, [12, 36]] == pytest.approx([0.5, 0.5], abs=0.15)
 
@@ -107,34 +86,30 @@ def test_fixed_rates_are_held_and_priors_are_obeyed(result):
         {"mu": 0.02, "theta": 0.004},
         {"t": 1, "lambda": 0.02, "mu": 0.021, "sigma2": 1},
     ):
-        found = jp.align(ALPHA, BETA, fix=fix)
+        found = align(ALPHA, BETA, fix=fix)
         assert found.status == "converged"
         assert {
             name: each.mean for name, each in found.parameters.items() if name in fix and each.fixed
         } == fix
         assert found.parameters["lambda"].mean < found.parameters["mu"].mean
-    assert jp.align(ALPHA, BETA, priors={"t": (1e4, 2e4)}).parameters["t"].mean == pytest.approx(
-        0.5, abs=0.01
-    )
+    assert align(ALPHA, BETA, priors={"t": (1e4, 2e4)}).parameters["t"].mean == pytest.approx(0.5, abs=0.01)
 
 
 def test_the_posterior_with_one_free_rate_agrees_with_quadrature():
     options = {"sequence_only": True, "fix": {"lambda": 0.03, "mu": 0.0302}}
-    function, params = jp.log_posterior(ALPHA, BETA, **options)
+    function, params = log_posterior(ALPHA, BETA, **options)
     grid = params["log_t"] + np.linspace(-1, 1, 41)
     values = jax.jit(jax.vmap(lambda log_t: function({"log_t": log_t})))(grid)
     expected = np.average(np.exp(grid), weights=np.exp(values - values.max()))
-    assert jp.align(ALPHA, BETA, ess=2000, **options).parameters["t"].mean == pytest.approx(
-        expected, rel=0.012
-    )
+    assert align(ALPHA, BETA, ess=2000, **options).parameters["t"].mean == pytest.approx(expected, rel=0.012)
 
 
 def test_the_log_posterior_is_a_pure_function_that_starts_at_its_peak(result):
-    function, params = jp.log_posterior(ALPHA, BETA)
+    function, params = log_posterior(ALPHA, BETA)
     assert set(params) == {"log_t", "log_mu", "logit_k", "log_sigma2", "log_theta", "translation", "rotation"}
     curvature = jax.jit(jax.hessian(lambda log_t: function(params | {"log_t": log_t})))(params["log_t"])
     assert abs(jax.grad(function)(params)["log_t"]) < 0.2 * np.sqrt(-curvature)
-    each, _ = jp.log_posterior(ALPHA, BETA, result.draw_alignments(3))
+    each, _ = log_posterior(ALPHA, BETA, result.draw_alignments(3))
     assert each(params).shape == (3,)
     assert (each(params) < function(params)).all()
 
@@ -145,7 +120,7 @@ def test_alignments_are_drawn_scored_and_held(result):
     *scores, poor = result.score_alignments([*drawn, ungapped])
     assert len(set(drawn)) > 1
     assert poor + 50 < min(scores) <= max(scores) < 0
-    held = jp.align(ALPHA, BETA, alignment=dict(zip("ba", result.alignment[::-1], strict=True)))
+    held = align(ALPHA, BETA, alignment=dict(zip("ba", result.alignment[::-1], strict=True)))
     assert (held.status, held.alignment) == ("converged", result.alignment)
     assert held.parameters["t"].mean == pytest.approx(result.parameters["t"].mean, rel=0.05)
     with pytest.raises(jp.InputError, match="differs from it at residue 1"):
@@ -160,20 +135,20 @@ def test_alignments_are_drawn_scored_and_held(result):
     ],
 )
 def test_data_that_do_not_determine_t_say_so(second, options, reason):
-    found = jp.align(ALPHA, second, **options)
+    found = align(ALPHA, second, **options)
     t = found.to_dict()["parameters"]["t"]
     assert (found.status, t["low"], t["high"], reason in found.message) == ("undetermined", 0, None, True)
     assert np.isnan(found.to_frame()["mean"][0])
 
 
 def test_a_fixed_drift_rate_makes_structures_a_clock(result):
-    found = jp.align(ALPHA, BETA, structure_only=True, fix={"sigma2": 0.5})
+    found = align(ALPHA, BETA, structure_only=True, fix={"sigma2": 0.5})
     assert found.status == "converged"
     assert found.parameters["t"].mean == pytest.approx(result.parameters["sigma2_t"].mean / 0.5, rel=0.1)
 
 
 def test_a_reversed_chain_with_another_sequence_is_unrelated():
-    found = jp.align(ALPHA, replace(shuffled(WORM), coordinates=WORM.coordinates[::-1]))
+    found = align(ALPHA, replace(shuffled(WORM), coordinates=WORM.coordinates[::-1]))
     assert (found.status, found.related, found.parameters["t"].mean) == ("undetermined", False, None)
     assert "look unrelated" in repr(found)
     assert json.dumps(found.to_dict(), allow_nan=False) and png(found.plot())
@@ -182,23 +157,23 @@ def test_a_reversed_chain_with_another_sequence_is_unrelated():
 def test_copied_coordinates_are_at_zero_unless_the_sequence_differs():
     copy = ALPHA.moved(TURN, np.ones(3))
     part = jp.Protein("part", copy.sequence[10:], copy.coordinates[10:].round(3))
-    found = jp.align(ALPHA, part)
+    found = align(ALPHA, part)
     assert (found.status, found.parameters["t"].mean) == ("boundary", 0)
     assert found.alignment[1] == "-" * 10 + part.sequence
-    model = jp.align(ALPHA, replace(copy, sequence=ALPHA.sequence.replace("A", "S")))
+    model = align(ALPHA, replace(copy, sequence=ALPHA.sequence.replace("A", "S")))
     assert (model.data, model.parameters["t"].low > 0.05) == ("sequences", True)
 
 
 def test_a_run_that_is_cut_short_is_not_converged(monkeypatch):
     monkeypatch.setattr(sampler, "PATIENCE", 1)
-    assert jp.align(ALPHA, BETA, ess=5000).status == "not_converged"
+    assert align(ALPHA, BETA, ess=5000).status == "not_converged"
 
 
 def test_the_accelerators_layout_gives_the_same_posterior(monkeypatch):
     first, second = (jp.Protein(p.name, p.sequence[-30:], p.coordinates[-30:]) for p in (ALPHA, BETA))
-    expected = jp.align(first, second, sequence_only=True, priors={"t": (4, 4), "mu": (2, 50)})
+    expected = align(first, second, sequence_only=True, priors={"t": (4, 4), "mu": (2, 50)})
     monkeypatch.setattr(runtime, "on_accelerator", lambda: True)
-    assert agree(jp.align(first, second, sequence_only=True, priors={"t": (4, 4), "mu": (2, 50)}), expected)
+    assert agree(align(first, second, sequence_only=True, priors={"t": (4, 4), "mu": (2, 50)}), expected)
 
 
 def test_a_result_shows_itself_with_names_as_text(result):
@@ -227,28 +202,25 @@ def test_draws_go_to_arviz(result):
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(jp.InputError, match=message):
-        jp.align(ALPHA, BETA, **options)
+        align(ALPHA, BETA, **options)
 
 
 def test_tags_placeholders_and_a_fixed_indel_rate_do_not_make_strangers_related():
     tag = "MGSSHHHHHHSSGLVPRGSH"
     first, second = (jp.Protein(p.name, tag + shuffled(p).sequence[:120]) for p in (ALPHA, WORM))
     for options in ({}, {"fix": {"mu": 0.05}}):
-        record = jp.align(first, second, **options).to_dict()
+        record = align(first, second, **options).to_dict()
         assert (record["status"], record["related"], record["probability"]) == ("undetermined", None, None)
     traces = (jp.Protein("trace", "A" * 141, atoms) for atoms in (ALPHA.coordinates, WORM.coordinates[:5:-1]))
-    assert jp.align(*traces).related is False
+    assert align(*traces).related is False
 
 
 def test_a_partial_copy_is_not_at_distance_zero():
     hinged = replace(ALPHA, coordinates=np.vstack([ALPHA.coordinates[:70], ALPHA.coordinates[70:] @ TURN]))
-    assert jp.align(ALPHA, hinged, structure_only=True).status == "undetermined"
+    assert align(ALPHA, hinged, structure_only=True).status == "undetermined"
 
 
 def test_a_slight_chance_of_being_strangers_does_not_move_a_distance(published):
     lamprey = published / "structures" / "globins" / "2LHB.pdb.gz"
-    means = [
-        jp.align(ALPHA, lamprey, "CS2012", sequence_only=True, seed=seed).parameters["t"].mean
-        for seed in range(3)
-    ]
+    means = [align(ALPHA, lamprey, sequence_only=True, seed=seed).parameters["t"].mean for seed in range(3)]
     assert means == pytest.approx([1.05] * 3, abs=0.04)

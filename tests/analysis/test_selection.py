@@ -71,6 +71,27 @@ def test_a_bootstrap_is_seeded_and_agrees_with_the_reference():
     assert "40 data sets" in first.reference
 
 
+def test_a_foreground_beside_a_root_is_the_whole_unrooted_branch():
+    rows, apes = CODONS.select(range(5)), "stem:Hsa_Human,Hla_gibbon"
+    unrooted = "((Hsa_Human,Hla_gibbon),(Cgu/Can_colobus,Pne_langur),Mmu_rhesus);"
+    rooted = "((Hsa_Human,Hla_gibbon),((Cgu/Can_colobus,Pne_langur),Mmu_rhesus));"
+    first, *others = (
+        jp.selection(rows, tree, "branch", foreground=apes) for tree in (unrooted, rooted, TREE)
+    )
+    assert [each.statistic for each in others] == pytest.approx([first.statistic] * 2, abs=1e-3)
+    assert [bool(each.message) for each in others] == [False, True]
+
+
+def test_a_foreground_that_is_widened_or_has_no_data_says_so():
+    assert (
+        "takes in"
+        in jp.selection(CODONS.select([0, *range(2, 7)]), TREE, "branch", foreground="Hsa_Human").message
+    )
+    blank = dict(zip(CODONS.names, CODONS.rows, strict=True)) | {"Hsa_Human": "-" * 390}
+    found = jp.selection(blank, TREE, "branch", foreground="Hsa_Human")
+    assert (found.status, found.p) == ("undetermined", None)
+
+
 def test_simulated_selection_is_found_at_its_sites_and_q_is_over_the_batch():
     made = [
         jp.simulate(

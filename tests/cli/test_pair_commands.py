@@ -30,6 +30,8 @@ def test_align_prints_the_promised_fields_and_writes_the_superposed_chain(jaxphy
         jp.read_structure(tmp_path / name).coordinates for name in ("out/superposed.pdb", FILES[0])
     )
     assert np.linalg.norm(moved[91] - still[86]) < 1.5
+    cores = jp.read_structure(tmp_path / "out" / "superposed-core.pdb").atoms.b_factors
+    assert cores[49] < 10 and 90 < cores.max() <= 100
     assert "already exists" in jaxphylo("align", *FILES[:2], "--out", "out").stderr
     assert (
         "is an input" in jaxphylo("align", FILES[0], "out/superposed.pdb", "--out", "out", "--force").stderr
@@ -37,7 +39,7 @@ def test_align_prints_the_promised_fields_and_writes_the_superposed_chain(jaxphy
 
 
 def test_distances_may_be_run_again_but_overwrite_nothing_else(jaxphylo, tmp_path):
-    command = ("distances", *FILES, "--json", "--out", "out")
+    command = ("distances", *FILES, "--model", "CS2012", "--json", "--out", "out")
     first = jaxphylo(*command)
     record = json.loads(first.stdout)
     assert record["names"] == ["alpha", "=beta (1)", "worm"]

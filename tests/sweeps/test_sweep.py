@@ -199,7 +199,8 @@ def test_a_config_is_checked_before_work_starts(config, message):
     ],
 )
 def test_every_analysis_is_scored_against_the_truth(analysis, simulate, column, low, high):
-    result = jp.sweep({"analysis": analysis, "simulate": simulate})
+    options = {"model": "CS2012"} if simulate.get("model") == "CS2012" else {}
+    result = jp.sweep({"analysis": analysis, "simulate": simulate, "options": options})
     assert low <= result.rows[0][column] <= high
     assert result.plot().axes
 

@@ -14,6 +14,7 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.inference.density import Density, State
 from jaxphylo.inference.modes import Mode, find_modes, modes_among
 from jaxphylo.inference.tasks import Plan, together
+from jaxphylo.kernels.rotations import displace
 from jaxphylo.models.pair import POSE, Pair
 
 # In Å, between poses that are scored and between those that are climbed from.
@@ -24,6 +25,7 @@ MOST_BANDS = 4
 # The models differ, so a superposition this far below the paper's model's best may still be CORE3's.
 SCOUTS_MARGIN = 60.0
 
+DRIFT = np.isin(np.arange(11), (3, 4))
 Points = Float[np.ndarray, "points 12"]
 
 
@@ -110,5 +112,11 @@ def _peak(target: Target, pair: Pair, start: Float[np.ndarray, "12"]) -> Plan[tu
 
 def _banded_modes(target: Target, starts: Points) -> Plan[list[Mode]]:
     found = yield from together(_peak(target, target.pair, start) for start in starts)
+    best, density = max(found, key=lambda each: each[0].value[0])
+    # The same displacements can often be explained by more drift in tighter classes, or by less in looser.
+    shifted = [displace(best.point, shift * DRIFT * density.free) for shift in (-1.2, 1.2)]
+    found += [
+        (peak, density) for peak in (yield from together(density.peaks(each, budget=60) for each in shifted))
+    ]
     peaks = State(*(np.concatenate(each) for each in zip(*(peak for peak, _ in found), strict=True)))
     return (yield from modes_among([density for _, density in found], peaks))

@@ -9,7 +9,7 @@ import numpy as np
 from jaxphylo.analysis.dataset import choose_tree
 from jaxphylo.analysis.estimates import Optimum
 from jaxphylo.analysis.fitting import codon_rows
-from jaxphylo.analysis.foreground import NoContrast, branch_name, labelled, unrooted_branches
+from jaxphylo.analysis.foreground import MERGED, NoContrast, branch_name, labelled, unrooted_branches
 from jaxphylo.analysis.genes import Gene
 from jaxphylo.analysis.model_check import check_model
 from jaxphylo.analysis.omega_fitting import Ladder
@@ -83,6 +83,15 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     )
     worst = min(alternative, null, key=lambda fit: _WORST_FIRST.index(fit.status))
     status, message = worst.status, worst.message
+    dataset = problem.dataset
+    if (
+        len(set(dataset.group_of_branch[dataset.spanning_sites > 0])) < len(dataset.groups.names)
+        and not by_branch
+    ):
+        status, message = (
+            "undetermined",
+            "No site has data on both sides of the foreground, or of the background.",
+        )
     if ladder.donors and options.test == "branch":
         status, message = "undetermined", BORROWED_BRANCH
     statistic = max(2 * ((alternative.lnL or 0) - (null.lnL or 0)), 0.0)
@@ -99,6 +108,9 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     if options.bootstrap and status != "undetermined":
         p = yield from _bootstrap(ladder, options, pair, statistic)
         against = f"{counted(options.bootstrap, 'data set')} simulated under the null"
+        message = message or "No simulation came as far, so p is only a bound." * (
+            p == 1 / (1 + options.bootstrap)
+        )
     if (
         status != "undetermined"
         and p < LEVEL
@@ -108,6 +120,9 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
         status, message = "undetermined", why
     given = None if status == "undetermined" else p
     notes = (yield from ladder.one_ratio(options.alternative))[0].dataset.notes + alternative.notes
+    message = message or MERGED * (MERGED in notes)
+    if not str(options.test).startswith("branch") and any(tree.labels):
+        notes += ("This test does not use the tree's labels. For them, choose --test branch or branch-site.",)
     return SelectionResult(
         *(
             gene.alignment.name,
@@ -124,7 +139,7 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
         finding=_finding(alternative),
         foreground=_foreground(problem),
         branches=tuple(branches) * (given is not None),
-        notes=tuple(dict.fromkeys(notes)),
+        notes=tuple(each for each in dict.fromkeys(notes) if each != message),
         provenance=alternative.provenance | {"options": options.record()},
     )
 
@@ -136,10 +151,9 @@ def _finding(alternative: FitResult) -> str:
 
 
 def _foreground(problem: Problem) -> str:
-    tree = problem.dataset.tree
-    return first_few(
-        [branch_name(tree, int(node)) for node in np.flatnonzero(problem.dataset.groups.of_node[:-1])], 6
-    )
+    dataset = problem.dataset
+    nodes = np.flatnonzero((dataset.groups.of_node > 0) & (dataset.branch_of_node > 0)).tolist()
+    return first_few([branch_name(dataset.tree, node) for node in nodes], 6)
 
 
 def _unsupported(pair: _Pair, options: TestOptions) -> Plan[str]:

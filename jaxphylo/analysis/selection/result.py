@@ -86,7 +86,7 @@ class SelectionResult(Shown):
                 name: None if e.undetermined else e.estimate
                 for name, e in self.alternative.parameters.items()
             }
-        if self.sites:
+        if self.sites and (self.p or 0) < LEVEL:
             row["selected_sites"] = " ".join(map(str, (self.sites.probability >= LIKELY).nonzero()[0] + 1))
         return row | {"message": self.message}
 

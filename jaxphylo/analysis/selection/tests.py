@@ -51,7 +51,8 @@ class TestOptions:
 
     def __post_init__(self) -> None:
         check_flags(vars(self), vars(TestOptions))
-        check_count("bootstrap", self.bootstrap, MOST_REPLICATES)
+        if self.bootstrap:  # Fewer could never reject.
+            check_count("bootstrap", self.bootstrap, MOST_REPLICATES, least=20)
         if "model" in self.fitting:
             raise InputError(f"selection fits two models. Choose them with --test: {', '.join(TESTS)}.")
         on_branches = self.each_branch or self.fitting.get("foreground")

@@ -13,6 +13,7 @@ from jaxphylo.analysis.simulation.sequences import simulate_alignments
 from jaxphylo.analysis.simulation.trees import random_tree
 from jaxphylo.inference import compiled
 from jaxphylo.inference.climbing import climbing
+from jaxphylo.inference.stacks import stacked
 from jaxphylo.kernels import runtime
 
 TREE = random_tree(8, 3)
@@ -40,9 +41,9 @@ def test_the_fit_lowers_for_cuda_with_no_call_to_the_host(monkeypatch):
     options = Options(gamma=4)
     climb = pose(prepare(GENES[0], TREE, options), options).climb
     surface = climb.surface
-    stacked = jax.tree.map(lambda leaf: np.stack([leaf] * 2), (surface.shared, surface.shards, climb.ascent))
+    twice = jax.tree.map(lambda leaf: np.stack([leaf] * 2), (surface.shared, surface.shards, climb.ascent))
     fit = jax.jit(stacked(1, climbing, surface.function, surface.terms, 1))
-    program = fit.trace(stacked).lower(lowering_platforms=("cuda",)).as_text()
+    program = fit.trace(twice).lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.while" in program
     assert not re.search(r"callback|custom_call|infeed|outfeed|stablehlo\.(send|recv)", program)
 
@@ -53,7 +54,8 @@ def test_programs_are_reloaded_and_a_damaged_one_is_rebuilt(monkeypatch, tmp_pat
         return jp.fit(*jp.example(), "LG", se="none").lnL
 
     monkeypatch.setenv("JAXPHYLO_CACHE_DIR", str(tmp_path))
-    first = fit_as_a_new_process()
+    # A GPU sums in no fixed order.
+    first = pytest.approx(fit_as_a_new_process(), abs=1e-8)
     (stored,) = tmp_path.iterdir()
     stored.write_bytes(stored.read_bytes()[:1000])
     assert fit_as_a_new_process() == first

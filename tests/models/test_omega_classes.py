@@ -76,8 +76,8 @@ def plainly(tree, weights, omegas_by_label):
 def test_the_likelihood_agrees_with_a_plain_twin_and_its_gradient_with_differences(
     model, values, weights, omegas
 ):
-    options = {"freqs": "equal", "foreground": "#1" if model == "branch-site" else None}
-    function, params = jp.likelihood(ROWS, TREE, model, **options)
+    tree = TREE.replace("#2", "") if model == "branch-site" else TREE
+    function, params = jp.likelihood(ROWS, tree, model, freqs="equal")
     params["log_kappa"], left = np.log(2.0), 1
     for name, value in values.items():
         if f"logit_{name}" in params:

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,9 @@ from jaxphylo.io.journal import Journal
 
 CHECKPOINT_FORMAT = 1
 SHARING = ("auto", "always", "never")
+MOST_SOURCES = 60
+
+Pair = tuple[int, int]
 
 
 def distances(
@@ -58,7 +61,7 @@ def distances(
 class Family:
     """A pair is known by its options and its proteins' content, so names and order change nothing.
 
-    Once every pair is done on its own, those that are to share rates become `missing` again.
+    Once every pair is done on its own, those that are to give or take shared rates become `missing` again.
     """
 
     def __init__(
@@ -74,45 +77,58 @@ class Family:
         self._journal = None if checkpoint is None else Journal(checkpoint, "pairs", CHECKPOINT_FORMAT)
         stored = self._journal.read() if self._journal else []
         self._done = {line["key"]: PairRecord(*map(line.get, PairRecord._fields)) for line in stored}  # type: ignore[arg-type]
-        self._keys: dict[tuple[int, int], str] = {}
-        self._sharers: list[tuple[int, int]] | None = None
+        self._shared: dict[Pair, PairRecord] = {}
         self._priors: dict[str, tuple[float, float]] = {}
         self.missing: dict[str, tuple[Protein, Protein, PairOptions]] = {}
-        self._ask(itertools.combinations(range(len(proteins)), 2), options)
-        self._share()
+        self._stages = self._plan()
+        self._go_on()
 
-    def _ask(self, pairs: Iterable[tuple[int, int]], options: PairOptions) -> None:
-        settings = json.dumps(options.record(), sort_keys=True)
+    def _go_on(self) -> None:
+        if not self.missing:
+            next(self._stages, None)
+
+    def _ask(self, pairs: Iterable[Pair], options: PairOptions) -> Generator[None, None, dict[Pair, str]]:
+        """Wait until these pairs are done, and give their keys."""
+        settings, keys = json.dumps(options.record(), sort_keys=True), {}
         for pair in pairs:
             first, second = sorted(
                 (self.proteins[i] for i in pair), key=lambda each: (len(each), each.fingerprint)
             )
             digest = hashlib.sha256(f"{settings}{first.fingerprint}{second.fingerprint}".encode())
-            self._keys[pair] = key = digest.hexdigest()[:32]
+            keys[pair] = key = digest.hexdigest()[:32]
             if key not in self._done:
                 self.missing[key] = first, second, options
+        if self.missing:
+            yield
+        return keys
 
-    def _share(self) -> None:
-        if self.missing or self._sharers is not None or self.sharing == "never":
-            return
-        records = {pair: self._done[key] for pair, key in self._keys.items()}
+    def _plan(self) -> Iterator[None]:
+        keys = yield from self._ask(itertools.combinations(range(len(self.proteins)), 2), self.options)
+        self._alone = {pair: self._done[key] for pair, key in keys.items()}
         # By key, so that a protein given twice counts once, and the order of the inputs not at all.
-        known = {
-            self._keys[pair]: each
-            for pair, each in records.items()
-            if each.status == "converged" and not each.message
-        }
-        self._priors = shared_priors((known[key].parameters for key in sorted(known)), self.options)
-        self._sharers = [
-            pair
-            for pair, each in records.items()
-            if each.times
-            and (self.sharing == "always" or self._keys[pair] not in known)
-            and self._priors.keys() & each.parameters.keys()
+        known = {keys[pair]: pair for pair, each in self._alone.items() if each.determined}
+        sharers = [
+            p
+            for p, each in self._alone.items()
+            if each.times and (self.sharing == "always" or not each.determined)
         ]
-        self._ask(
-            self._sharers, replace(self.options, priors={**self._priors, **(self.options.priors or {})})
-        )
+        if self.sharing == "never" or not sharers:
+            return
+        # CORE3's σ² follows a few loose residues, and scatters three times as much as the paper's model's.
+        clock = replace(self.options, model=CS2012)
+        ranked = sorted(known, key=lambda key: (self._done[key].data == "sequences", key))[:MOST_SOURCES]
+        sources = [
+            self._done[key] for key in (yield from self._ask(map(known.__getitem__, ranked), clock)).values()
+        ]
+        self._priors = shared_priors((each.parameters for each in sources if each.determined), clock)
+        sharers = [pair for pair in sharers if self._priors.keys() & self._alone[pair].parameters.keys()]
+        keys = yield from self._ask(sharers, replace(clock, priors={**self._priors, **(clock.priors or {})}))
+        self._shared = {
+            pair: each
+            for pair, key in keys.items()
+            if (each := self._done[key]).status == "converged"
+            and (self.sharing == "always" or each.width < self._alone[pair].width)
+        }
 
     def work(self) -> Iterator[PairRecord]:
         """Do the missing pairs, those of one padded size together."""
@@ -122,14 +138,14 @@ class Family:
             if self._journal and record.status != "failed":
                 self._journal.append({"key": keys[index], **record._asdict()})
             yield record
-        self._share()
+        self._go_on()
 
     def as_one_plan(self) -> Plan[None]:
         """All the `work`, for a family that is itself one of many jobs."""
         while keys := list(self.missing):
             records = yield from few_at_a_time(_record(Target(*self.missing.pop(key))) for key in keys)
             self._done |= zip(keys, records, strict=True)
-            self._share()
+            self._go_on()
 
     def result(self, join_undetermined: bool) -> DistancesResult:
         about: dict[str, list[str]] = {}
@@ -142,12 +158,12 @@ class Family:
         }
         return DistancesResult(
             [protein.name for protein in self.proteins],
-            {pair: self._done[key] for pair, key in self._keys.items()},
+            self._alone | self._shared,
             join_undetermined,
             tuple(f"{first_few(names)}: {note}" for note, names in about.items()),
             provenance(options, [(protein.source, protein.digest) for protein in self.proteins]),
-            frozenset(self._sharers or ()),
-            self._priors if self._sharers else {},
+            frozenset(self._shared),
+            self._priors if self._shared else {},
         )
 
 

@@ -34,6 +34,17 @@ class PairRecord(NamedTuple):
     divergences: int
     times: list[float]
 
+    @property
+    def determined(self) -> bool:
+        """By the pair's own data, with no long tail."""
+        return self.status == "converged" and not self.message
+
+    @property
+    def width(self) -> float:
+        """Of t's interval, as a ratio."""
+        t = self.parameters["t"]
+        return t["high"] / t["low"] if self.status == "converged" else np.inf
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DistancesResult(Shown):

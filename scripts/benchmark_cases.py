@@ -122,8 +122,8 @@ def fit_primates(folder: Path) -> Case:
     )
 
 
-def selection(folder: Path, test: str, models: tuple[str, str]) -> Case:
-    files, tree = _saved(folder, *(gene := _gene("YBL102W")))
+def selection(folder: Path, name: str, test: str, models: tuple[str, str]) -> Case:
+    files, tree = _saved(folder, *(gene := _gene(name)))
 
     def peer() -> float:
         """One after the other, as from one control file."""
@@ -224,13 +224,16 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "fit-taxa": partial(fit_codons, taxa=200, tree_length=50),
     "fit-sites": partial(fit_codons, sites=30_000),
     "fit-small": partial(fit_real, name="lysozymeSmall"),
-    "fit-real": partial(fit_real, name="YIL128W"),
+    "fit-real": partial(fit_real, name="YOR184W"),
     "fit-codons": partial(fit_codons, count=200),
     "fit-proteins": fit_proteins,
     "fit-1000": partial(fit_proteins, count=1000),
     "fit-primates": fit_primates,
-    "sites": partial(selection, test="M7:M8", models=("M7", "M8")),
-    "branch-site": partial(selection, test="branch-site", models=("branch-site-null", "branch-site")),
+    "sites": partial(selection, name="YBL102W", test="M7:M8", models=("M7", "M8")),
+    "sites-lysin": partial(selection, name="lysin", test="M7:M8", models=("M7", "M8")),
+    "branch-site": partial(
+        selection, name="lysin", test="branch-site", models=("branch-site-null", "branch-site")
+    ),
     "tree-codons": partial(search, name="YOL023W", proteins=False),
     "tree-proteins": partial(search, name="YFR016C", proteins=True),
     "ancestors": ancestors,

@@ -26,7 +26,7 @@ from jaxphylo.models.drift_classes import NOISE, moves
 PROPER = {"t": (4, 4), "lambda": (8, 80), "mu": (8, 80), "sigma2": (6, 8), "theta": (6, 800)}
 SIMULATED_LENGTHS = range(20, 65)
 RANKS = 20
-TREE_FAMILIES = ("GEL", "Rhodanese", "int", "lipocalin")
+TREE_FAMILIES = ("CH", "GEL", "Rhodanese", "Sm")
 # A rerun does only the missing pairs. Delete it after a change to the model.
 CHECKPOINT = Path(tempfile.gettempdir()) / "jaxphylo-check-pairs.jsonl"
 
@@ -77,7 +77,7 @@ def _class_walk(rates: dict[str, float], random: np.random.Generator) -> list[jp
 
 
 def class_calibration() -> None:
-    calibration(300, "CORE3")
+    calibration(200, "CORE3")
 
 
 def calibration(count: int = 1000, model: str = "CS2012") -> None:

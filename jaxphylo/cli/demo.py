@@ -28,5 +28,5 @@ def demo() -> None:
     print("== The distance between two structures, and their alignment", flush=True)
     print(jp.align(globins["human_alpha"], globins["earthworm_a"]), end="\n\n")
     print("== A tree from structures", flush=True)
-    print(jp.distances(globins), end="\n\n")
+    print(jp.distances(list(globins.values())[:4]), end="\n\n")
     print("Next: jaxphylo fit YOUR_ALIGNMENT --tree YOUR_TREE, or jaxphylo align A.pdb B.pdb")

@@ -87,7 +87,10 @@ def test_a_band_that_cuts_the_posterior_is_replaced(monkeypatch, result):
 
     def first_one_wrong(target, pair, matches):
         asked.append(matches)
-        return banded(target, pair, np.roll(matches, 25, axis=2) if len(asked) == 1 else matches)
+        within = banded(target, pair, matches)
+        if len(asked) == 1:
+            within.classes.band.offsets[16:20] += 11
+        return within
 
     monkeypatch.setattr(Target, "banded", first_one_wrong)
     monkeypatch.setattr(posterior.Sampler, "finish", lambda *_, **__: iter(()))

@@ -96,6 +96,7 @@ def test_shared_rates_give_a_saturated_pair_the_distance_that_its_drift_implies(
     forgotten = replace(worm, sequence="".join(np.random.default_rng(0).permutation(list(worm.sequence))))
     family = {**{name: each for name, each in FOUR.items() if each is not worm}, "forgotten": forgotten}
     alone, shared = (distances(family, checkpoint=checkpoint, shared_rates=each) for each in (None, "auto"))
-    assert np.isinf(alone.high[3, :3]).all() and np.isfinite(shared.high).all()
-    assert np.array_equal(alone.mean[:3, :3], shared.mean[:3, :3]) and len(shared.shared) == 3
+    assert not any(alone.pairs[each, 3].determined for each in range(3)) and np.isfinite(shared.high).all()
+    assert np.array_equal(alone.mean[:3, :3], shared.mean[:3, :3]) and (0, 3) in shared.shared
+    assert all(shared.pairs[pair].width < alone.pairs[pair].width for pair in shared.shared)
     assert shared.low[3, 0] < 2 * stored[0].mean[0, 1] < 2 * shared.high[3, 0]

@@ -110,7 +110,7 @@ def reconstruct(
     gene: Gene, options: Options, joint: bool = False, sum_to: Groups = None
 ) -> Plan[AncestorsResult]:
     symbols, grouping = _grouping(options.substitution.space, sum_to)
-    fit, problem, point, _ = yield from gene.fitted(options)
+    fit, problem, point = yield from gene.fitted(options)
     tree, notes = (
         problem.tree_at(point),
         [*fit.notes, ROOT_NOTES[len(problem.dataset.tree.children[-1]) == 2]],

@@ -35,12 +35,16 @@ class Evidence(NamedTuple):
     def needs_check(self) -> bool:
         return self.from_proteins or (self.codons_alone is not None and not self.donors)
 
+    def checked(self, problem: Problem, top: Summit) -> Plan["Evidence"]:
+        if self.needs_check and problem.dataset.changes.any():
+            return self._replace(doubt=(yield from check_model(problem, top)))
+        return self
+
 
 class Solution(NamedTuple):
     result: FitResult
     problem: Problem
     point: Vector
-    evidence: Evidence
 
 
 def fit_gene(
@@ -65,8 +69,8 @@ def fit_gene(
         evidence = Evidence(tree, donors, alone, unknown and not donors)
     start = None if near is None else problem.start_near(near, dataset.tree.lengths)
     optimum = yield from search(problem, evidence.from_proteins, start)
-    if evidence.needs_check and options.se != "none" and dataset.changes.any():
-        evidence = evidence._replace(doubt=(yield from check_model(problem, optimum.top)))
+    if options.se != "none":
+        evidence = yield from evidence.checked(problem, optimum.top)
     return (yield from conclude(problem, optimum, evidence, alignment, options.se != "none"))
 
 
@@ -163,7 +167,7 @@ def conclude(
         provenance=provenance(options.record(), digests + (donors.digests if donors else [])),
         classes=() if undetermined else class_rows(problem, top.point),
     )
-    return Solution(result, problem, top.point, evidence)
+    return Solution(result, problem, top.point)
 
 
 def _disagree(mixed: Estimate, alone: Estimate) -> bool:

@@ -10,7 +10,6 @@ from jaxphylo.analysis.donors import Donors
 from jaxphylo.analysis.estimates import Optimum, search
 from jaxphylo.analysis.fitting import Evidence, Solution, codon_rows, conclude, for_codon_rows
 from jaxphylo.analysis.foreground import NoContrast
-from jaxphylo.analysis.model_check import check_model
 from jaxphylo.analysis.omega_search import climb_all, not_below, resembling
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.problem import Borrowed, Problem, pose
@@ -133,9 +132,7 @@ class Ladder:
             except NoContrast:
                 alone = None
         evidence = Evidence(self.tree, self.donors, alone, self._unaided(problem))
-        if check and evidence.needs_check and problem.dataset.changes.any():
-            return evidence._replace(doubt=(yield from check_model(problem, optimum.top)))
-        return evidence
+        return (yield from evidence.checked(problem, optimum.top)) if check else evidence
 
     def solution(
         self, problem: Problem, optimum: Optimum, evidence: Evidence, checked: bool

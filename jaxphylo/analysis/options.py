@@ -159,7 +159,7 @@ class Options:
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         if model := self.omega_model():
-            return (*model.own, KAPPA)
+            return model.estimated
         return (*self.substitution.parameters, *([ALPHA] if self.classes > 1 else []))
 
     def fixed_coordinates(self, parameters: Sequence[Parameter]) -> dict[str, float]:

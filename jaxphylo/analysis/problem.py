@@ -52,7 +52,7 @@ class Problem:
 
     @property
     def reported(self) -> tuple[Parameter, ...]:
-        return (*self.omega_model.own, KAPPA) if self.omega_model else self.options.parameters
+        return self.omega_model.estimated if self.omega_model else self.options.parameters
 
     def index(self, parameter: Parameter) -> int:
         return self.parameters.index(parameter)
@@ -188,7 +188,7 @@ def coordinates_of(
         (UNIT_OMEGA, KAPPA, *omega_model.parameters) if omega_model else options.substitution.parameters
     )
     parameters, by_model = (*parameters, ALPHA, SCALE), omega_model.held if omega_model else {}
-    estimated = (*omega_model.own, KAPPA) if omega_model else options.parameters
+    estimated = omega_model.estimated if omega_model else options.parameters
     if unknown := options.fixed.keys() - {each.name for each in estimated}:
         names = first_few([each.name for each in estimated], 8)
         raise InputError(f"--fix {min(unknown)}: on this tree, model {options.name} has only {names}.")

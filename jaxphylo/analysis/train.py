@@ -147,7 +147,7 @@ def _example(gene: Gene, options: Options, factorised: bool) -> Plan[_Example]:
         )
         return _Example(problem, problem.climb.ascent.start)
     gene = gene._replace(devices=1)
-    _, problem, point, _ = yield from (
+    _, problem, point = yield from (
         gene.fitted(options) if gene.tree or gene.alignment.tree else search_tree(gene, options)
     )
     return _Example(problem, point)

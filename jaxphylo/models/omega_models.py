@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from jaxphylo.models.omega_classes import Beta, BranchSite, ByBranch, Discrete, Layout
-from jaxphylo.models.parameters import OMEGA, Parameter
+from jaxphylo.models.parameters import KAPPA, OMEGA, Parameter
 
 SITE_MODELS = ("M1a", "M2a", "M3", "M7", "M8", "M8a")
 LABELLED_MODELS = ("branch", "branch-site", "branch-site-null")
@@ -57,6 +57,10 @@ class OmegaModel:
     @property
     def own(self) -> tuple[Parameter, ...]:
         return tuple(each for each in self.parameters if each.name not in self.held)
+
+    @property
+    def estimated(self) -> tuple[Parameter, ...]:
+        return (*self.own, KAPPA)
 
 
 def omega_model(name: str, classes: int | None = None, groups: Sequence[str] = ("",)) -> OmegaModel:

@@ -50,22 +50,22 @@ class Patterns(NamedTuple):
     counts: Float[ArrayLike, " patterns"]
 
 
-def split_rates(point: Any, terms: RateTerms, xp: ModuleType = np) -> Any:
-    """The silent and the replacing part of Q at ω = 1, unscaled: [2, states, states]."""
+def _part_weights(point: Any, terms: RateTerms, xp: ModuleType) -> Any:
+    """Each term's weight in the silent and in the replacing part of Q at ω = 1: [2, terms]."""
     replaces = xp.matmul(terms.powers, terms.is_omega)
     factors = xp.exp(terms.powers @ (point[: np.size(terms.is_omega)] * (1 - terms.is_omega)))
-    parts = xp.tensordot(xp.stack([1 - replaces, replaces]) * factors, terms.rates, 1)
+    return xp.stack([1 - replaces, replaces]) * factors
+
+
+def split_rates(point: Any, terms: RateTerms, xp: ModuleType = np) -> Any:
+    """The silent and the replacing part of Q at ω = 1, unscaled: [2, states, states]."""
+    parts = xp.tensordot(_part_weights(point, terms, xp), terms.rates, 1)
     return parts - parts.sum(-1, keepdims=True) * xp.eye(parts.shape[-1])
 
 
 def fluxes(point: Any, terms: RateTerms, xp: ModuleType = np) -> Any:
     """Those two parts' changes per unit time. The floor allows for frequencies that forbid one kind."""
-    replaces = xp.matmul(terms.powers, terms.is_omega)
-    factors = xp.exp(terms.powers @ (point[: np.size(terms.is_omega)] * (1 - terms.is_omega)))
-    return (
-        xp.stack([1 - replaces, replaces]) @ (factors * (xp.sum(terms.rates, -1) @ terms.frequencies))
-        + 1e-100
-    )
+    return _part_weights(point, terms, xp) @ (xp.sum(terms.rates, -1) @ terms.frequencies) + 1e-100
 
 
 def omega_classes(point: Any, process: Process, xp: ModuleType = np) -> Classes:

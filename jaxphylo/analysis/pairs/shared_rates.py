@@ -13,8 +13,7 @@ FEWEST_PAIRS = 3
 # Closer structures differ more by crystal packing and error than by drift.
 CLOSEST = 0.3
 # A few pairs can agree by chance, so the scatter of log rates is shrunk towards the globins', as if from so
-# many
-# more.
+# many more.
 USUAL_SCATTER, ITS_WEIGHT = {"sigma2": 0.2, "mu": 0.4}, 2.0
 # Each rate with the one that the data tie to it.
 TIED = {"sigma2": "theta", "mu": "lambda"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxphylo.analysis.dataset import choose_tree
 from jaxphylo.analysis.estimates import Optimum
-from jaxphylo.analysis.fitting import codon_rows
+from jaxphylo.analysis.fitting import Evidence, codon_rows
 from jaxphylo.analysis.foreground import MERGED, NoContrast, branch_name, labelled, unrooted_branches
 from jaxphylo.analysis.genes import Gene
 from jaxphylo.analysis.model_check import check_model
@@ -25,8 +25,7 @@ from jaxphylo.inference.tasks import Plan, together
 
 BORROWED_BRANCH = (
     "With donors, the branch test gives no verdict: a gene's own dS on a branch differs from theirs, "
-    "and that "
-    "passes for a change in ω. Use codon rows on both sides of the foreground."
+    "and that passes for a change in ω. Use codon rows on both sides of the foreground."
 )
 _WORST_FIRST = ("undetermined", "not_converged", "boundary", "converged")
 
@@ -115,7 +114,7 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
         status != "undetermined"
         and p < LEVEL
         and not ladder.donors
-        and (why := (yield from _unsupported(pair, options)))
+        and (why := (yield from _unsupported(pair, options, evidence)))
     ):
         status, message = "undetermined", why
     given = None if status == "undetermined" else p
@@ -124,18 +123,16 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     if not str(options.test).startswith("branch") and any(tree.labels):
         notes += ("This test does not use the tree's labels. For them, choose --test branch or branch-site.",)
     return SelectionResult(
-        *(
-            gene.alignment.name,
-            status,
-            message,
-            str(options.test),
-            null,
-            alternative,
-            statistic,
-            against,
-            given,
-            given,
-        ),
+        gene.alignment.name,
+        status,
+        message,
+        str(options.test),
+        null,
+        alternative,
+        statistic,
+        against,
+        given,
+        given,
         finding=_finding(alternative),
         foreground=_foreground(problem),
         branches=tuple(branches) * (given is not None),
@@ -156,7 +153,7 @@ def _foreground(problem: Problem) -> str:
     return first_few([branch_name(dataset.tree, node) for node in nodes], 6)
 
 
-def _unsupported(pair: _Pair, options: TestOptions) -> Plan[str]:
+def _unsupported(pair: _Pair, options: TestOptions, evidence: Evidence) -> Plan[str]:
     """Why a rejection from mixed rows cannot be trusted, if it cannot: real proteins mimic selection."""
     problem, optimum = pair.alternative
     if not (rows := codon_rows(problem.dataset)):
@@ -166,7 +163,8 @@ def _unsupported(pair: _Pair, options: TestOptions) -> Plan[str]:
         own = yield from _pair(Ladder(rows, problem.dataset.tree, None, 1), alone)
         if options.reference(len(own.alternative[0].dataset.groups.names)).p(own.statistic) < LEVEL:
             return ""
-    if doubt := (yield from check_model(problem, optimum.top)):
+    doubt = evidence.doubt if evidence.needs_check else (yield from check_model(problem, optimum.top))
+    if doubt:
         return (
             f"The codon rows alone do not reject the null, and the proteins cannot be relied on to: "
             f"{doubt}. Add codon rows."

@@ -110,9 +110,7 @@ class SelectionResult(Shown):
                 _MEANINGS[str(self.verdict)],
                 sites_text(self.sites) * (self.verdict == SELECTION),
             ]
-        ranked = sorted(self.branches, key=lambda each: -each["statistic"])[
-            : MOST_BRANCHES_SHOWN * (self.p is not None)
-        ]
+        ranked = sorted(self.branches, key=lambda each: -each["statistic"])[:MOST_BRANCHES_SHOWN]
         listed = [
             f"{e['statistic']:9.3f} {e['p']:9.2g} {e['corrected_p']:11.2g}   {e['branch']}" for e in ranked
         ]

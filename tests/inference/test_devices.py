@@ -55,7 +55,7 @@ def test_programs_are_reloaded_and_a_damaged_one_is_rebuilt(monkeypatch, tmp_pat
 
     monkeypatch.setenv("JAXPHYLO_CACHE_DIR", str(tmp_path))
     # A GPU sums in no fixed order.
-    first = pytest.approx(fit_as_a_new_process(), abs=1e-8)
+    first = pytest.approx(fit_as_a_new_process(), abs=1e-8 if runtime.on_accelerator() else 0)
     (stored,) = tmp_path.iterdir()
     stored.write_bytes(stored.read_bytes()[:1000])
     assert fit_as_a_new_process() == first

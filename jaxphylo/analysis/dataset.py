@@ -19,7 +19,15 @@ from jaxphylo.core.states import protein_space
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import first_few
 from jaxphylo.kernels import runtime
-from jaxphylo.kernels.schedule import NO_BRANCH, Schedule, bucket, build_schedule, compress_patterns, pad_to
+from jaxphylo.kernels.schedule import (
+    NO_BRANCH,
+    Schedule,
+    bucket,
+    build_schedule,
+    compress_patterns,
+    hung_from_middle,
+    pad_to,
+)
 from jaxphylo.models.process import Patterns
 
 # Fewer patterns than this do not repay a core of their own.
@@ -147,10 +155,8 @@ class Dataset:
         sets = self.observations.sets.astype(float)
         sets = pad_to(sets, (len(sets), self.states))
         width = tile_width(self.branches * bucket(len(self.counts), 512))
-        schedules = (
-            build_schedule(self.tree.children, self.branch_of_node, self.codes[:, p], sets, width)
-            for p in parts
-        )
+        hung = hung_from_middle(self.tree.children, self.branch_of_node)
+        schedules = (build_schedule(*hung, self.codes[:, part], sets, width) for part in parts)
         return stack_patterns(
             [Patterns(s, self.counts[p]) for s, p in zip(schedules, parts, strict=True)], self.branches
         )

@@ -1,4 +1,7 @@
-"""One chain's next draws: an HMC trajectory, then an independence jump, over and over."""
+"""One chain's next draws. Each is an independence jump, and some go on with an HMC trajectory.
+
+A jump needs no gradient, so it leaves the state's as NaN, and the next trajectory starts by finding it.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from jaxphylo.inference.density import State, value_and_gradients
 from jaxphylo.inference.modes import FREEDOM, Mixture
-from jaxphylo.kernels.loops import choose
+from jaxphylo.kernels.loops import choose, longest, repeat
 from jaxphylo.kernels.rotations import Reals, displace
 
 DRAWS_PER_JOB = 32
@@ -22,9 +25,13 @@ TARGET_ACCEPTANCE = 0.65
 
 
 class Tuning(NamedTuple):
-    """The step size follows the acceptance rate at the rate of `adaptation`, which is 0 for kept draws."""
+    """The step size follows the acceptance rate at the rate of `adaptation`, which is 0 for kept draws.
+
+    One draw in `period` has a trajectory.
+    """
 
     mixture: Mixture
+    period: Int[Reals, ""]
     step_size: Float[Reals, ""]
     adaptation: Float[Reals, ""]
 
@@ -34,6 +41,7 @@ class Report(NamedTuple):
 
     step_size: Any
     evaluations: Any
+    travelled: Any
     divergent: Any
     jumped: Any
 
@@ -44,11 +52,7 @@ def sampling(function: Callable) -> Callable:
     from blackjax.mcmc.integrators import IntegratorState
 
     def sample(arguments: tuple[Any, State, Tuning, UInt32[Array, "2"]]) -> tuple[State, Report]:
-        data, start, (mixture, first_step_size, adaptation), seed = arguments
-
-        def state_at(point: Array) -> State:
-            value, (gradient, _) = value_and_gradients(function, point, data)
-            return State(point, jnp.where(jnp.isfinite(value + gradient.sum()), value, -jnp.inf), gradient)
+        data, start, (mixture, period, first_step_size, adaptation), seed = arguments
 
         def travel(state: State, step_size: Array, noise: _Noise) -> tuple[State, Any]:
             """With the metric of a mode drawn by its share of the point, which the end must share too."""
@@ -56,11 +60,15 @@ def sampling(function: Callable) -> Callable:
             factor = mixture.factors[mode := jnp.argmax(shares + noise.metric_choice)]
 
             def leap(now: Any, size: Array) -> Any:
-                momentum = now.momentum + size / 2 * now.logdensity_grad @ factor
-                point, value, gradient = state_at(displace(now.position, size * factor @ momentum))
+                size *= (known := jnp.isfinite(now.logdensity_grad).all())
+                momentum = now.momentum + size / 2 * jnp.where(known, now.logdensity_grad, 0) @ factor
+                point = displace(now.position, size * factor @ momentum)
+                value, (gradient, _) = value_and_gradients(function, point, data)
+                value = jnp.where(jnp.isfinite(value + gradient.sum()), value, -jnp.inf)
                 return IntegratorState(point, momentum + size / 2 * gradient @ factor, value, gradient)
 
             leaps = jnp.clip(jnp.round(TRAJECTORY / step_size), 1, MOST_LEAPS).astype(int)
+            leaps += ~jnp.isfinite(state.gradient).all()
             # Now and then a short step, which can leave a corner where the usual one always fails.
             size = step_size * jnp.where(noise.jitter < 0.1, 0.1 + 7 * noise.jitter, 0.8 + 0.3 * noise.jitter)
             propose = hmc_proposal(leap, lambda momentum, position=None: momentum @ momentum / 2, size, leaps)
@@ -70,27 +78,33 @@ def sampling(function: Callable) -> Callable:
 
         def jump(state: State, noise: _Noise) -> tuple[State, Array]:
             mode = jnp.argmax(mixture.log_weights + noise.jump_choice)
-            proposal = state_at(displace(mixture.centres[mode], mixture.factors[mode] @ noise.student))
-            there, here = jax.nn.logsumexp(
-                mixture.log_terms(jnp.stack([proposal.point, state.point])), axis=1
-            )
-            accepted = noise.levels[1] < proposal.value - there - state.value + here
-            return choose(accepted, proposal, state), accepted
+            point = displace(mixture.centres[mode], mixture.factors[mode] @ noise.student)
+            value = function(point, data, 0.0)
+            there, here = jax.nn.logsumexp(mixture.log_terms(jnp.stack([point, state.point])), axis=1)
+            accepted = jnp.isfinite(value) & (noise.levels[1] < value - there - state.value + here)
+            return choose(accepted, State(point, value, jnp.nan), state), accepted
 
         def advance(
-            carry: tuple[State, Array], noise: _Noise
+            carry: tuple[State, Array], turn: tuple[Array, _Noise]
         ) -> tuple[tuple[State, Array], tuple[State, Report]]:
-            state, info = travel(*carry, noise)
+            (state, step_size), (due, noise) = carry, turn
             state, jumped = jump(state, noise)
-            step_size = carry[1] * jnp.exp(adaptation * (info.acceptance_rate - TARGET_ACCEPTANCE))
-            step_size = jnp.clip(step_size, 0.005, TRAJECTORY / 2)
-            report = Report(step_size, info.num_integration_steps + 1, info.is_divergent, jumped)
-            return (state, step_size), (state, report)
+            stayed = state, Report(step_size, jnp.array(1), due, jnp.array(False), jumped)
+
+            def go_on(_: Array, now: tuple[State, Report]) -> tuple[State, Report]:
+                end, info = travel(now[0], step_size, noise)
+                size = step_size * jnp.exp(adaptation * (info.acceptance_rate - TARGET_ACCEPTANCE))
+                size = jnp.clip(size, 0.005, TRAJECTORY / 2)
+                report = Report(size, info.num_integration_steps + 1, due, info.is_divergent, jumped)
+                return choose(due, (end, report), now)
+
+            # Not `cond`, which under `vmap` would always take the trajectory.
+            state, report = repeat(longest(due.astype(int)), go_on, stayed)
+            return (state, report.step_size), (state, report)
 
         key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-        return lax.scan(
-            advance, (start, jnp.asarray(first_step_size)), _noise(key, *mixture.factors.shape[:2])
-        )[1]
+        turns = jnp.arange(DRAWS_PER_JOB) % period == 0, _noise(key, *mixture.factors.shape[:2])
+        return lax.scan(advance, (start, jnp.asarray(first_step_size)), turns)[1]
 
     return sample
 

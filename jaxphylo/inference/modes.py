@@ -123,11 +123,12 @@ def refit(modes: Sequence[Mode], draws: State, free: Bool[np.ndarray, " steps"])
     refitted = []
     for index, mode in enumerate(modes):
         owned = owners == index
+        used = owned & np.isfinite(draws.gradient).all(-1)
         steps, gradients = (
-            step_between(mode.centre, draws.point[owned])[:, free],
-            draws.gradient[owned][:, free],
+            step_between(mode.centre, draws.point[used])[:, free],
+            draws.gradient[used][:, free],
         )
-        if (count := len(np.unique(draws.value[owned]))) >= FEWEST_DRAWS_TO_REFIT:
+        if (count := len(np.unique(draws.value[used]))) >= FEWEST_DRAWS_TO_REFIT:
             shift, covariance = _moments(steps, gradients, mode.covariance, count)
             mode = mode._replace(
                 centre=displace(mode.centre, np.eye(len(free))[:, free] @ shift), covariance=covariance

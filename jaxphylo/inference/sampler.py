@@ -17,11 +17,13 @@ from jaxphylo.inference.tasks import Job, Plan
 from jaxphylo.kernels.rotations import step_between
 
 LARGEST_R_HAT = 1.01
-# A run stops after this many evaluations for each effective draw asked for. Easy ones need about five.
+# A run stops after this many evaluations for each effective draw asked for. Easy ones need about four.
 PATIENCE = 200
 # A run with fewer effective draws than this for each draw is tuned again, from its own draws.
 POOR_YIELD = 0.12
 MOST_RETUNINGS = 2
+# Where this share of jumps is taken, they yield far more for their cost than trajectories, which become rare.
+GOOD_JUMPS, RARELY = 0.25, 8
 
 
 @dataclass(eq=False)
@@ -38,6 +40,7 @@ class Sampler:
     reports: Report = field(init=False)
     _states: list[State] = field(init=False)
     _step_size: float = TRAJECTORY / 2
+    _period: int = 1
 
     def warm_up(self) -> Plan[None]:
         """The chains start in different modes where there are several, and wider than each."""
@@ -53,14 +56,16 @@ class Sampler:
         ]
         yield from self._advance(1, adaptation=0.15, keep=False)
         self._retune(skip=4)
+        self._period = RARELY if self.reports.jumped.mean() > GOOD_JUMPS else 1
 
     def finish(
         self, watched: Callable[[np.ndarray], list[np.ndarray]], ess: int, keep: bool = False
     ) -> Plan[bool]:
         """Whether all that is watched, a function from points to columns, reached `ess` and a low R-hat.
 
-        With `keep`, the draws so far are added to.
+        With `keep`, the draws so far are added to, each with a trajectory, which finds tails that jumps miss.
         """
+        self._period = 1 if keep else self._period
         per_job = self.chains * DRAWS_PER_JOB
         least = -(-max(ess, 400) // per_job)
         jobs, retunings = (1 if keep else least), 0
@@ -78,6 +83,7 @@ class Sampler:
             count = self.draws.value.size
             if size < POOR_YIELD * count and retunings < MOST_RETUNINGS:
                 self._retune()
+                self._period = 1
                 yield from self._advance(1, adaptation=0.15, keep=False)
                 self._retune_step()
                 jobs, keep, retunings = least * 2 ** (retunings + 1), False, retunings + 1
@@ -86,7 +92,9 @@ class Sampler:
 
     def _advance(self, jobs: int, keep: bool, adaptation: float = 0.0) -> Plan[None]:
         density = self.density
-        tuning = Tuning(mixture_of(self.modes, density.free), np.array(self._step_size), np.array(adaptation))
+        tuning = Tuning(
+            mixture_of(self.modes, density.free), *map(np.array, (self._period, self._step_size, adaptation))
+        )
         parts = [(self.draws, self.reports)] if keep else []
         self.kept_since = self.kept_since if keep else working_clock()
         for _ in range(jobs):
@@ -107,6 +115,10 @@ class Sampler:
 
     def _retune_step(self) -> None:
         self._step_size = float(np.exp(np.log(self.reports.step_size[:, DRAWS_PER_JOB // 2 :]).mean()))
+
+    @property
+    def divergent_share(self) -> float:
+        return self.reports.divergent.sum() / self.reports.travelled.sum()
 
     def thinned(self, count: int) -> Float[np.ndarray, "count size"]:
         points = np.concatenate(self.draws.point)

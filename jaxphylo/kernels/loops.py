@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 Carry = TypeVar("Carry")
 
@@ -36,3 +36,15 @@ def choose(condition: Array, if_true: Carry, if_false: Carry) -> Carry:
 def matmul_transposed(left: Array, right: Array) -> Array:
     """leftᵀ @ right. The barrier stops XLA folding the transpose in, which halves a CPU's speed."""
     return lax.optimization_barrier(left.mT) @ right
+
+
+@jax.custom_vjp
+def inner_products(left: Float[Array, "rows inner"], right: Float[Array, "columns inner"]) -> Array:
+    """left @ rightᵀ, whose derivative has no transpose folded in either."""
+    return left @ lax.optimization_barrier(right.T)
+
+
+inner_products.defvjp(
+    lambda left, right: (inner_products(left, right), (left, right)),
+    lambda saved, cotangent: (cotangent @ saved[1], matmul_transposed(cotangent, saved[0])),
+)

@@ -31,11 +31,14 @@ def log_partial_sums(cells: Cells) -> Cells:
 
 
 def _by_diagonal(cells: Array) -> Array:
+    """With one more column, and folded at the old width, each row starts one place later than the last."""
     rows, columns = cells.shape
-    row = jnp.arange(rows, dtype=jnp.int32)
-    column = jnp.arange(rows + columns - 1, dtype=jnp.int32)[:, None] - row
-    inside = jnp.clip(column, 0, columns - 1)
-    return jnp.where(column == inside, _take(cells, row * columns + inside), EMPTY)
+    count, folds = rows + columns - 1, -(-(rows + columns - 1) // columns)
+    flat = jnp.pad(cells, ((0, 0), (0, 1))).ravel()
+    folded = jnp.pad(flat, (0, (rows + folds - 1) * columns - flat.size)).reshape(-1, columns).T
+    diagonals = jnp.concatenate([folded[:, fold : fold + rows] for fold in range(folds)])[:count]
+    column = jnp.arange(count, dtype=jnp.int32)[:, None] - jnp.arange(rows, dtype=jnp.int32)
+    return jnp.where((column >= 0) & (column < columns), diagonals, EMPTY)
 
 
 def _by_row(diagonals: Array) -> Array:

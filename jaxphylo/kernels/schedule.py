@@ -7,6 +7,7 @@ Rows are computed a tile at a time, and all rows of a tile share their branch.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,27 @@ def build_schedule(
     """
     tiles = _Tiles(len(sets), codes.shape[1], shared=True)
     return tiles.arrange(sets, _add_tree(tiles, children, branch_of_node, codes), width)
+
+
+def hung_from_middle(
+    children: Sequence[Sequence[int]], branch_of_node: Int[np.ndarray, " nodes"]
+) -> tuple[list[list[int]], Int[np.ndarray, " nodes"]]:
+    """The tree with at most half of the tips beyond any branch, since fewer tips have fewer patterns.
+
+    A reversible model has the same likelihood on it. The tips keep their order.
+    """
+    tips: list[int] = []
+    for below in children:
+        tips.append(sum(tips[child] for child in below) or 1)
+    path = [node for node in reversed(range(len(children))) if 2 * tips[node] > tips[-1] and children[node]]
+    turned, branches = [list(below) for below in children], branch_of_node.copy()
+    for upper, lower in pairwise(path):
+        turned[upper].remove(lower)
+        turned[lower].append(upper)
+        branches[upper], branches[lower] = branch_of_node[lower], NO_BRANCH
+    order = np.append(np.delete(np.arange(len(children)), path), path)
+    place = np.argsort(order).tolist()
+    return [[place[child] for child in turned[node]] for node in order], branches[order]
 
 
 def build_separate_schedule(

@@ -6,6 +6,8 @@ it has the right derivatives at repeated eigenvalues and allows states of freque
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxphylo.kernels.loops import longest, matmul_transposed, repeat
+from jaxphylo.kernels.loops import Carry, choose, longest, matmul_transposed, repeat
+from jaxphylo.kernels.runtime import on_accelerator
 
 TERMS = 24
 # The Poisson tail that TERMS terms leave out is under 1e-14 up to this mean. Longer times are halved.
@@ -74,22 +77,39 @@ def _squared(matrices: Matrices, squarings: Int[Array, " times"]) -> Matrices:
 
 
 def _squared_forward(matrices: Array, squarings: Array) -> tuple[Array, tuple[Array, Array]]:
-    def square(done: Array, power: Array) -> Array:
-        return jnp.where((done < squarings)[:, None, None], power @ power, power)
-
-    return repeat(longest(squarings), square, matrices), (matrices, squarings)
+    return _each_repeated(lambda power: power @ power, squarings, matrices), (matrices, squarings)
 
 
 def _squared_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, None]:
     # Powers of one matrix commute, so the chain rule may run forwards and store nothing.
     matrices, squarings = saved
 
-    def square(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        power, pulled = carry
-        due = (done < squarings)[:, None, None]
-        return power @ power, jnp.where(due, power @ pulled + pulled @ power, pulled)
+    def square(pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        power, pulled = pair
+        return power @ power, power @ pulled + pulled @ power
 
-    return repeat(longest(squarings), square, (matrices.mT, cotangent))[1], None
+    return _each_repeated(square, squarings, (matrices.mT, cotangent))[1], None
+
+
+def _each_repeated(step: Callable[[Carry], Carry], counts: Int[Array, " times"], stacks: Carry) -> Carry:
+    """Step each matrix its own number of times. A CPU takes them in turn, so that none pays for another."""
+
+    def together(counts: Array, stacks: Carry) -> Carry:
+        return repeat(
+            longest(counts), lambda done, now: choose((done < counts)[:, None, None], step(now), now), stacks
+        )
+
+    def alone(index: Array, stacks: Carry) -> Carry:
+        counted, own = jax.tree.map(lambda each: lax.dynamic_slice_in_dim(each, index, 1), (counts, stacks))
+        return jax.tree.map(
+            partial(lax.dynamic_update_slice_in_dim, start_index=index, axis=0),
+            stacks,
+            together(counted, own),
+        )
+
+    if on_accelerator():
+        return together(counts, stacks)
+    return repeat(longest((counts > 0) * jnp.arange(1, len(counts) + 1)), alone, stacks)
 
 
 _squared.defvjp(_squared_forward, _squared_backward)

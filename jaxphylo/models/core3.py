@@ -13,6 +13,7 @@ from jaxphylo.kernels.class_hmm import Moves, log_sum_along_path, log_sum_over_p
 from jaxphylo.kernels.rotations import rotation_matrix
 from jaxphylo.models import drift_classes
 from jaxphylo.models.pair import (
+    LEAST_LOG_ODDS,
     ROTATION,
     TRANSLATION,
     Classes,
@@ -25,8 +26,6 @@ from jaxphylo.models.pair import (
 )
 
 KINDS = np.array([MATCH] * drift_classes.CLASSES + [DELETE, INSERT])
-# Odds below this are never chosen over a gap, and denormal numbers are slow.
-LEAST_LOG_ODDS = -300.0
 
 
 def _at(values: Any, places: Array) -> Array:

@@ -5,10 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxphylo.kernels.loops import inner_products
 from jaxphylo.kernels.pair_hmm import EMPTY, log_sum_over_alignments
 from jaxphylo.kernels.rotations import rotation_matrix
 from jaxphylo.models.indels import links, log_cell_weights, log_transitions
 from jaxphylo.models.pair import (
+    LEAST_LOG_ODDS,
     ROTATION,
     TRANSLATION,
     Pair,
@@ -49,7 +51,8 @@ def cell_weights(
         + logs.not_beta
         + (pair.first.present.sum() + pair.second.present.sum()) * logs.beta
     )
-    return jnp.exp(rows @ columns.T + match + tilt), jnp.exp(replacement), rest
+    log_odds = jnp.maximum(inner_products(rows, columns) + match, LEAST_LOG_ODDS)
+    return jnp.exp(log_odds + tilt), jnp.exp(replacement), rest
 
 
 def _links(point: Point, pair: Pair) -> Any:

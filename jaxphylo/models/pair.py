@@ -18,6 +18,8 @@ from jaxphylo.models.substitution import Model
 
 # The shape and rate of the paper's gamma prior on each.
 VAGUE_PRIOR = (1.01, 0.01)
+# Odds below this are never chosen over a gap, and denormal numbers are slow.
+LEAST_LOG_ODDS = -300.0
 TRANSLATION, ROTATION, POSE = slice(5, 8), slice(8, 12), slice(5, 12)
 
 Point = Float[Array, "12"]

@@ -80,7 +80,7 @@ def test_the_sampler_lowers_for_cuda_with_no_call_to_the_host():
     target = Target(*list(jp.example_structures().values())[:2], PairOptions())
     point = target.starts(target.library.poses[:1])[0]
     mixture = mixture_of([Mode(point, np.eye(11), 0.0)], target.density.free)
-    one = (target.pair, State(point, 0.0, np.zeros(11)), Tuning(mixture, 0.5, 0.0), np.zeros(2, np.uint32))
+    one = (target.pair, State(point, 0.0, np.zeros(11)), Tuning(mixture, 8, 0.5, 0.0), np.zeros(2, np.uint32))
     chains = jax.jit(stacked(1, sampling, target.density.function))
     traced = chains.trace(jax.tree.map(lambda leaf: np.stack([leaf] * 4), one))
     program = traced.lower(lowering_platforms=("cuda",)).as_text()

@@ -224,6 +224,6 @@ def _verdict(
             f"The chains did not agree (R-hat under {LARGEST_R_HAT} for the rates and the superposition) in "
             f"{counted(sampler.evaluations, 'evaluation')}.{worst if sampled else ''} Raise --ess."
         )
-    if (share := sampler.reports.divergent.mean()) > MOST_DIVERGENT:
+    if (share := sampler.divergent_share) > MOST_DIVERGENT:
         return "not_converged", f"{share:.0%} of the trajectories diverged. Fix a rate, or give it a --prior."
     return "converged", ""

@@ -171,9 +171,7 @@ def _edge_vectors(
             f"{dataset.alignment.source}: this search needs over the limit of {MOST_BYTES >> 30} GB. "
             "Use fewer rows, sites or gamma classes."
         )
-    parts = yield [
-        Job(programs.edge_vectors, (), (block, basis.into), fitted.block_bytes) for block in blocks
-    ]
+    parts = yield [Job(programs.edge_vectors, (), block, fitted.block_bytes) for block in blocks]
     # XLA shares an array among jobs, and does not copy it, only if it starts at a multiple of 64 bytes.
     room = np.empty(np.prod(shape) + 8)
     far = room[-room.ctypes.data % 64 // 8 :][: np.prod(shape)].reshape(shape)

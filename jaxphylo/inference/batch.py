@@ -1,7 +1,7 @@
 """Run the jobs that plans ask for, on every core or on the accelerator."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import Any
@@ -101,12 +101,16 @@ def _as_job(asked: Climb | Job) -> Job:
 def _start(job: Job, threads: ThreadPoolExecutor) -> Future:
     """A CPU wants one job in each core's cache. A core that must compile leaves the others working."""
     if job.devices > 1:
-        return _finished(compiled(job.build, job.settings, job.arguments, job.devices)(job.arguments))
+        return _finished(_program(job)(job.arguments))
     return threads.submit(_within_memory, job)
 
 
+def _program(job: Job) -> Callable[[Any], Any]:
+    return compiled(job.build, job.settings, job.arguments, job.devices, job.lengthy)
+
+
 def _within_memory(job: Job) -> Any:
-    program = compiled(job.build, job.settings, job.arguments)
+    program = _program(job)
     with _room:
         _room.wait_for(lambda: not _held or sum(_held) + job.working_bytes <= runtime.batch_bytes())
         _held.append(job.working_bytes)

@@ -10,12 +10,15 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxphylo.inference.tasks import Ascent, Climb, Job, Plan, Summit
 from jaxphylo.kernels import runtime
 
+MANY_TERMS = 2048
+
 
 def climbing_job(climb: Climb) -> Job:
     surface = climb.surface
     shards = len(jax.tree.leaves(surface.shards)[0])
     arguments = (surface.shared, surface.shards, climb.ascent)
-    return Job(climbing, (surface.function, surface.terms, shards), arguments, surface.working_bytes, shards)
+    settings = (surface.function, surface.terms, shards)
+    return Job(climbing, settings, arguments, surface.working_bytes, shards, surface.terms >= MANY_TERMS)
 
 
 def climb_from_each(climbs: Sequence[Climb], slots: int, small: bool) -> Plan[list[Summit]]:

@@ -40,26 +40,28 @@ def signature(arguments: Any) -> Hashable:
 
 
 def compiled(
-    build: Callable[..., Callable], settings: tuple, arguments: Any, devices: int = 1
+    build: Callable[..., Callable], settings: tuple, arguments: Any, devices: int = 1, lengthy: bool = False
 ) -> Callable[[Any], Any]:
     """build(*settings), compiled for arguments of these shapes, from NumPy arrays to NumPy arrays."""
     key = (build, settings, signature(arguments))
     if key not in _programs:
         with _turns.setdefault(key, threading.Lock()), _timed():
             if key not in _programs:
-                program = _made(build, settings, arguments, devices)
+                program = _made(build, settings, arguments, devices, lengthy)
                 _programs[key] = partial(
                     _call, program, _all_devices if devices > 1 else contextlib.nullcontext()
                 )
     return _programs[key]
 
 
-def _made(build: Callable[..., Callable], settings: tuple, arguments: Any, devices: int) -> Any:
+def _made(
+    build: Callable[..., Callable], settings: tuple, arguments: Any, devices: int, lengthy: bool
+) -> Any:
     path = _path(build, settings, signature(arguments))
     # Only our own source is in the digest, so a caller's function must not be stored.
     ours = all(part.__module__.startswith("jaxphylo.") for part in settings if callable(part))
     if (program := _load(path, devices) if ours else None) is None:
-        program = jax.jit(build(*settings)).lower(arguments).compile(runtime.compiler_options())
+        program = jax.jit(build(*settings)).lower(arguments).compile(runtime.compiler_options(lengthy))
         if ours:
             _store(path, program)
     return program

@@ -82,13 +82,17 @@ class Climb:
 
 
 class Job(NamedTuple):
-    """build(*settings)(arguments), compiled. Jobs whose arguments have the same shapes share a program."""
+    """build(*settings)(arguments), compiled. Jobs whose arguments have the same shapes share a program.
+
+    A `lengthy` one repays more time in compiling; that must follow from its shapes.
+    """
 
     build: Callable[..., Callable]
     settings: tuple
     arguments: Any
     working_bytes: int
     devices: int = 1
+    lengthy: bool = False
 
 
 Plan: TypeAlias = Generator[Sequence[Climb | Job], list[Any], Result]

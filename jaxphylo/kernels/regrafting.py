@@ -1,7 +1,7 @@
 """Score the places to which a subtree could move, without passing over the rest of the tree.
 
-An *edge* has a direction, and `far[edge]` is the vector of all that lies beyond its head, in the eigenbasis
-of Q. The scores only propose moves, which the exact likelihood then judges, so that basis is accurate enough.
+An *edge* has a direction, and `far[edge]` is the vector of all that lies beyond its head. The scores only
+propose moves, which the exact likelihood then judges, so Q's eigenbasis is accurate enough for them.
 """
 
 from typing import NamedTuple
@@ -59,14 +59,20 @@ class _Walk(NamedTuple):
     best: tuple[Place, Array, Array]
 
 
+def empty_trail(edges: Edges) -> Float[Array, "depths classes patterns states"]:
+    """Room for a search's vectors. Searches hand it on, since clearing it takes as long as a step."""
+    return jnp.zeros((FARTHEST + 1, *np.shape(edges.far)[1:]))
+
+
 def best_place(
     move: Int[Array, "3"],
+    trail: Float[Array, "depths classes patterns states"],
     edges: Edges,
     basis: Basis,
     counts: Float[Array, " patterns"],
     present: Float[Array, ""],
     reach: Float[Array, ""],
-) -> Place:
+) -> tuple[Place, Float[Array, "depths classes patterns states"]]:
     """`move` is a node's edges: to the subtree, to the side left behind, and to the side that is searched.
 
     Values are gains over `present`, the tree's lnL. The search goes on past a place unless that loses
@@ -77,33 +83,30 @@ def best_place(
     subtree, behind, ahead = move
 
     def sent(vector: Array, length: Array) -> Array:
-        return (vector * jnp.exp(values * length)) @ out_of
+        return vector @ ((into * jnp.exp(values * length)) @ out_of)
 
     def refitted(own: Array, others: Array, length: Array, ratio: ArrayLike) -> tuple[Array, Array]:
+        """`own` is in the eigenbasis."""
         grid = jnp.maximum(length, 0.3 / counts.sum()) * ratio ** jnp.arange(-7.0, 7)
         grid = jnp.clip(jnp.concatenate([length[None], jnp.zeros(1), grid]), SHORTEST, LONGEST)
-        by_pattern = ((own * (others @ into)) @ jnp.exp(values.mT * grid)).mean(0)
+        # XLA adds slices four times as fast as it reduces over the first axis.
+        by_pattern = sum((own * (others @ into)) @ (jnp.exp(values.mT * grid) / len(values)))
         totals = counts @ jnp.log(jnp.maximum(by_pattern, TINY))
         return totals.max(), grid[totals.argmax()]
 
-    def refit(place: Place, near: Array, offset: Array, branch: int, ratio: ArrayLike) -> Place:
-        ends = (far[subtree], near, far[place.edge])
-        others = [sent(ends[other], place.lengths[other]) for other in range(3) if other != branch]
-        value, length = refitted(ends[branch], others[0] * others[1], place.lengths[branch], ratio)
-        return Place(
-            value + offset + log_scales[place.edge], place.edge, place.lengths.at[branch].set(length)
-        )
+    moving = far[subtree] @ into
 
     def entries(edge: Array, depth: Array | int) -> Array:
         return jnp.stack([onward[edge], onward[edge][::-1], jnp.full(2, depth)], axis=1)
 
     def visit(walk: _Walk) -> _Walk:
         edge, sibling, depth = walk.stack[walk.size - 1]
-        near = (sent(walk.arriving[depth], walk.spans[depth]) * sent(far[sibling], lengths[sibling])) @ into
+        near = sent(walk.arriving[depth], walk.spans[depth]) * sent(far[sibling], lengths[sibling])
         offset = walk.offsets[depth] + log_scales[sibling]
         share = jnp.minimum(lengths[edge] / 2, lengths[ahead] + 1 / counts.sum())
-        guess = Place(offset, edge, jnp.stack([lengths[subtree], share, lengths[edge] - share]) + SHORTEST)
-        place = refit(guess, near, offset, 0, RATIOS[0])
+        spans = jnp.stack([lengths[subtree], share, lengths[edge] - share]) + SHORTEST
+        value, stem = refitted(moving, sent(near, spans[1]) * sent(far[edge], spans[2]), spans[0], RATIOS[0])
+        place = Place(value + offset + log_scales[edge], edge, spans.at[0].set(stem))
         goes_on = (onward[edge, 0] >= 0) & (depth + 1 < FARTHEST) & (place.value > -reach)
         return _Walk(
             walk.size - 1 + 2 * goes_on,
@@ -117,21 +120,26 @@ def best_place(
     start = _Walk(
         2 * (onward[ahead, 0] >= 0).astype(int),
         jnp.zeros((FARTHEST + 3, 3), int).at[:2].set(entries(ahead, 0)),
-        jnp.zeros((FARTHEST + 1, *far.shape[1:])).at[0].set(far[behind]),
+        trail.at[0].set(far[behind]),
         jnp.full(FARTHEST + 1, lengths[behind] + lengths[ahead]),
         jnp.full(FARTHEST + 1, log_scales[subtree] + log_scales[behind] - present),
         (Place(jnp.array(-jnp.inf), jnp.array(0), jnp.zeros(3)), far[behind], jnp.zeros(())),
     )
-    best, near, offset = lax.while_loop(lambda walk: walk.size > 0, visit, start).best
+    walk = lax.while_loop(lambda walk: walk.size > 0, visit, start)
+    best, near, offset = walk.best
 
     def sweep(state: tuple[Array, Place]) -> tuple[Array, Place]:
-        done, place = state
+        done, (_, edge, spans) = state
+        ends = (far[subtree], near, far[edge])
         for branch in (1, 2, 0):
-            place = refit(place, near, offset, branch, jnp.asarray(RATIOS)[done])
-        return done + 1, place
+            one, other = (sent(ends[end], spans[end]) for end in range(3) if end != branch)
+            own = ends[branch] @ into if branch else moving
+            value, length = refitted(own, one * other, spans[branch], jnp.asarray(RATIOS)[done])
+            spans = spans.at[branch].set(length)
+        return done + 1, Place(value + offset + log_scales[edge], edge, spans)
 
     def worthwhile(state: tuple[Array, Place]) -> Array:
         done, place = state
         return (done < len(RATIOS)) & (place.value > -jnp.stack([reach / 2, 2.0, 0.5])[done])
 
-    return lax.while_loop(worthwhile, sweep, (jnp.array(0), best))[1]
+    return lax.while_loop(worthwhile, sweep, (jnp.array(0), best))[1], walk.arriving

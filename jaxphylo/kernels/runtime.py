@@ -52,7 +52,7 @@ def device_name() -> str:
 
 
 @cache
-def compiler_options() -> dict[str, Any]:
+def compiler_options(lengthy: bool = False) -> dict[str, Any]:
     if on_accelerator():
         return {}
     options: dict[str, Any] = {
@@ -60,8 +60,8 @@ def compiler_options() -> dict[str, Any]:
         "xla_cpu_enable_concurrency_optimized_scheduler": False,
         # By default XLA ends the process if one core waits 40 s for another, as after a suspend.
         "xla_cpu_collective_call_terminate_timeout_seconds": 10**8,
-        # The older emitters compile our programs in two thirds of the time, and they run as fast.
-        "xla_cpu_use_fusion_emitters": False,
+        # The older emitters compile our programs in two thirds of the time, but scatter rows more slowly.
+        "xla_cpu_use_fusion_emitters": lengthy,
     }
     return {name: value for name, value in options.items() if _is_known(name, value)}
 

@@ -11,7 +11,7 @@ from jaxphylo.kernels.evolve import evolve_sites
 from jaxphylo.kernels.joint import likeliest_states
 from jaxphylo.kernels.loops import longest, repeat
 from jaxphylo.kernels.pruning import TINY, both_ways
-from jaxphylo.kernels.regrafting import Basis, Edges, Place, best_place
+from jaxphylo.kernels.regrafting import Basis, Edges, Place, best_place, empty_trail
 from jaxphylo.kernels.schedule import Schedule
 from jaxphylo.models.process import Process, class_transitions
 
@@ -65,18 +65,17 @@ def evolving() -> Callable[[Any], tuple[Array, Array]]:
     return program
 
 
-def edge_vectors() -> Callable[[Any], tuple[Array, Array]]:
+def edge_vectors() -> Callable[[Block], tuple[Array, Array]]:
     """For each node, the edge down to it and the edge up from it: `far`, and its log scale by pattern."""
 
-    def program(arguments: tuple[Block, Array]) -> tuple[Array, Array]:
-        block, into = arguments
+    def program(block: Block) -> tuple[Array, Array]:
         frequencies = jnp.asarray(block.process.terms.frequencies)
         transitions, _ = class_transitions(jnp.asarray(block.point), block.process)
         below, above, log_scales, totals = both_ways(transitions, frequencies, block.schedule, block.rows)
         far = jnp.stack([below, above / jnp.where(frequencies > 0, frequencies, jnp.inf)], axis=2)
         sizes = jnp.maximum(far.max(-1), TINY)
         logs = jnp.stack([log_scales, totals[:, None] - log_scales], axis=2) + jnp.log(sizes)
-        far = (far * (jnp.exp(logs - logs.max(0)) / sizes)[..., None]) @ into
+        far *= (jnp.exp(logs - logs.max(0)) / sizes)[..., None]
         return jax.lax.collapse(jnp.moveaxis(far, 0, 2), 0, 2), jax.lax.collapse(logs.max(0), 0, 2)
 
     return program
@@ -86,19 +85,20 @@ def regrafts(width: int) -> Callable[[Any], Place]:
     """The best place for each of the first `count` moves, `width` at a time."""
 
     def program(arguments: tuple[Array, Array, Edges, Basis, Array, Array, Array]) -> Place:
-        moves, count, *rest = arguments
+        moves, count, edges, *rest = arguments
 
-        def one(move: Array) -> Place:
-            return best_place(move, *rest)  # type: ignore[arg-type]
+        def one(move: Array, trail: Array) -> tuple[Place, Array]:
+            return best_place(move, trail, edges, *rest)  # type: ignore[arg-type]
 
-        def step(index: Array, places: Place) -> Place:
-            group = moves.reshape(-1, width, 3)[index]
-            found = jax.vmap(one)(group) if width > 1 else one(group[0])
-            return jax.tree.map(lambda every, new: every.at[index].set(new), places, found)
+        def step(index: Array, carry: tuple[Place, Array]) -> tuple[Place, Array]:
+            group, (places, trails) = moves.reshape(-1, width, 3)[index], carry
+            found, trails = jax.vmap(one)(group, trails) if width > 1 else one(group[0], trails)
+            return jax.tree.map(lambda every, new: every.at[index].set(new), places, found), trails
 
         shape = (len(moves) // width, width)
         empty = Place(jnp.zeros(shape), jnp.zeros(shape, int), jnp.zeros((*shape, 3)))
-        places = repeat(longest(-(-count // width)), step, empty)
+        trails = jnp.stack([empty_trail(edges)] * width) if width > 1 else empty_trail(edges)
+        places, _ = repeat(longest(-(-count // width)), step, (empty, trails))
         return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), places)
 
     return program

@@ -20,7 +20,7 @@ from jaxphylo.analysis.paths import shortest_paths
 from jaxphylo.analysis.result import FitResult
 from jaxphylo.analysis.rotamers.sidechains import predict_side_chains
 from jaxphylo.analysis.selection.comparison import compare_models
-from jaxphylo.analysis.selection.result import NOTHING
+from jaxphylo.analysis.selection.result import BETA_COLUMNS, NOTHING
 from jaxphylo.analysis.selection.tests import LEVEL, TestOptions, benjamini_hochberg
 from jaxphylo.analysis.simulation.scoring import ancestral_accuracy, wrong_splits
 from jaxphylo.analysis.simulation.simulate import Simulation
@@ -67,8 +67,7 @@ class Analysis:
     def _options(self, values: Table) -> Any:
         return type(self).shared(**values)
 
-    @staticmethod
-    def combine(rows: list[Table]) -> None:
+    def combine(self, rows: list[Table]) -> None:
         """Fill in what depends on all the rows of one setting."""
 
     def rows(self, case: Case) -> Plan[list[Table]]:
@@ -120,11 +119,19 @@ class Selection(OnGenes):
         test = replace(self.test, fitting=self.test.fitting | {"seed": case.seed})
         return [(yield from compare_models(self.gene(case)[0], test)).to_row()]
 
-    @staticmethod
-    def combine(rows: list[Table]) -> None:
+    def combine(self, rows: list[Table]) -> None:
+        for row in rows:
+            if "omega_s" in row and BETA_COLUMNS["p"] not in row:
+                self._restore_p(row)
         tested = [row for row in rows if row.get("p") is not None]
         for row, q in zip(tested, benjamini_hochberg([row["p"] for row in tested]).tolist(), strict=True):
             row |= {"q": q, "verdict": row["verdict"] if q < LEVEL else NOTHING}
+
+    def _restore_p(self, row: Table) -> None:
+        """An old record of M8 has the beta's p and q in place of the test's. A bootstrap's p is lost."""
+        row |= {column: row[name] for name, column in BETA_COLUMNS.items()} | {"p": None, "q": None}
+        if row["verdict"] and not self.test.bootstrap:
+            row["p"] = self.test.reference(groups=1).p(row["statistic"])
 
 
 class TreeSearch(OnGenes):

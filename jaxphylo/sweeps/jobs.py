@@ -34,10 +34,10 @@ class Worker:
             self._recipes = [
                 None if s.simulate is None else made(digest_of(s.simulate), True) for s in config.settings
             ]
-            self._analyses: list[Analysis] = [made(digest_of(s.options), False) for s in config.settings]
+            self.analyses: list[Analysis] = [made(digest_of(s.options), False) for s in config.settings]
             if not config.files and self._recipes[0] is None and ANALYSES[config.analysis].needs_data:
                 raise InputError("there are no data. Give files, or a table [simulate].")
-            _ = [each.reference for each in self._analyses if isinstance(each, Align) and config.files]
+            _ = [each.reference for each in self.analyses if isinstance(each, Align) and config.files]
 
     def _make(self, digest: str, recipe: bool) -> Any:
         section: Any = self._texts[digest]
@@ -77,7 +77,7 @@ class Worker:
             if self.config.analysis != "distances" or isinstance(self.config.table.get("files"), dict)
             else list(files.values())
         )
-        rows = yield from self._analyses[task.setting].rows(Case(given, simulation, int(task.key[:15], 16)))
+        rows = yield from self.analyses[task.setting].rows(Case(given, simulation, int(task.key[:15], 16)))
         return [row | truth for row in rows]
 
 

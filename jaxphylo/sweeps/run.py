@@ -159,8 +159,8 @@ class Sweep:
             by_setting[task.setting] += [
                 head | row | labelled for row in records.get(task.key, {}).get("rows", ())
             ]
-        for each in by_setting:
-            ANALYSES[config.analysis].combine(each)
+        for analysis, each in zip(self._worker.analyses, by_setting, strict=True):
+            analysis.combine(each)
         rows = [row for each in by_setting for row in each]
         result = SweepResult(Path(config.source).stem, rows, missing, self._specs, tuple(self._notes))
         if self._store and not missing:

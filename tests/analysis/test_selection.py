@@ -43,6 +43,8 @@ def test_the_beta_models_are_codemls():
     assert found == pytest.approx((-902.510, -902.504, -899.999, -899.999), abs=0.005)
     assert (eight_a.p, eight_a.verdict) == (pytest.approx(chi2.sf(5.009, 1) / 2, rel=0.02), "selection")
     assert probabilities(seven) == pytest.approx([0.0449, 0.7735, 0.7751, 0.8318, 0.149], abs=0.005)
+    row, beta = eight_a.to_row(), eight_a.alternative.parameters
+    assert (row["p"], row["q"], row["beta_q"]) == (eight_a.p, eight_a.q, beta["q"].estimate)
 
 
 def test_the_branch_models_are_codemls():

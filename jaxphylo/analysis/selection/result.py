@@ -24,6 +24,8 @@ _MEANINGS = {
     NOTHING: "The null is not rejected.",
 }
 MOST_BRANCHES_SHOWN = 10
+# The beta's parameters have the names of the test's own p and q, so a table gives them others.
+BETA_COLUMNS = {"p": "beta_p", "q": "beta_q"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,7 +85,7 @@ class SelectionResult(Shown):
         if self.null and self.alternative:
             row |= {"null_lnL": self.null.lnL, "alternative_lnL": self.alternative.lnL}
             row |= {
-                name: None if e.undetermined else e.estimate
+                BETA_COLUMNS.get(name, name): None if e.undetermined else e.estimate
                 for name, e in self.alternative.parameters.items()
             }
         if self.sites and (self.p or 0) < LEVEL:

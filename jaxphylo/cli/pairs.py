@@ -1,6 +1,7 @@
 """`jaxphylo align` and `jaxphylo distances`, which share their options."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -59,25 +60,47 @@ def align(
 ) -> None:
     """The distance, alignment and superposition of two proteins, with their uncertainty."""
     from jaxphylo.analysis.pairs.inputs import usable
+    from jaxphylo.io.structures import structure_name
     from jaxphylo.io.tables import file_stems
 
-    checked = options.checked()
-    if alignment and len(others) > 1:
+    checked, several = options.checked(), len(others) > 1
+    if alignment and several:
         raise InputError("--alignment holds the alignment of one pair. Give only those two proteins.")
-    reference, proteins = usable(first, checked), [usable(each, checked) for each in others]
-    folders = [f"{stem}/" * (len(others) > 1) for stem in file_stems(each.name for each in proteins)]
-    sources = [alignment, *(protein.source for protein in (reference, *proteins))]
+    reference, proteins, errors, names = usable(first, checked), [], {}, []
+    for place, given in enumerate(others):
+        try:
+            proteins.append(usable(given, checked))
+            names.append(proteins[-1].name)
+        except InputError as error:
+            if not several:
+                raise
+            errors[place] = str(error)
+            names.append(structure_name(Path(given).name))
+    folders = [f"{stem}/" for stem in file_stems(names)] if several else [""]
+    sources = [alignment, *others, *(protein.source for protein in (reference, *proteins))]
     output.claim([folder + name for folder in folders for name in PAIR_FILES], sources)
     reuse_freed_memory()
 
     from jaxphylo.analysis.pairs.align import stream_pairs
+    from jaxphylo.analysis.pairs.result import FailedPair
+    from jaxphylo.analysis.provenance import provenance
 
-    results = stream_pairs([(reference, each) for each in proteins], checked, posterior, alignment)
+    aligned = stream_pairs([(reference, each) for each in proteins], checked, posterior, alignment)
+    results = (
+        FailedPair(f"{reference.name} vs {name}", errors[place], provenance(checked.record(), []))
+        if place in errors
+        else next(aligned)
+        for place, name in enumerate(names)
+    )
     for folder, result in zip(folders, with_progress(results, len(folders), "Aligning"), strict=True):
         if output.out:
-            files = {folder + name: content for name, content in _pair_files(result).items()}
-            output.write(files, [folder + name for name in PAIR_FILES])
-        output.show(result, "\n" * (len(folders) > 1))
+            files: Files = {"result.json": json_line(result.to_dict())}
+            files |= {} if isinstance(result, FailedPair) else _pair_files(result)
+            output.write(
+                {folder + name: each for name, each in files.items()}, [folder + name for name in PAIR_FILES]
+            )
+        output.show(result, "\n" * several)
+    raise typer.Exit(int(bool(errors)))
 
 
 def distances(
@@ -128,7 +151,6 @@ def _pair_files(result: "AlignResult") -> Files:
         else {"superposed.pdb": None}
     )
     return {
-        "result.json": json_line(result.to_dict()),
         **({"parameters.tsv": tsv(result.parameter_rows())} if result.parameters else {}),
         "alignment.fasta": fasta_text(zip((p.name for p in result.proteins), result.alignment, strict=True)),
         "residues.tsv": tsv(result.column_rows()),

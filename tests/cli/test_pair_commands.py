@@ -38,6 +38,14 @@ def test_align_prints_the_promised_fields_and_writes_the_superposed_chain(jaxphy
     )
 
 
+def test_one_bad_protein_among_many_is_a_record_and_the_rest_finish(jaxphylo, tmp_path):
+    done = jaxphylo("align", FILES[0], "absent.pdb", FILES[0], "--json", "--out", "out")
+    failed, copy = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, failed["status"], copy["status"]) == (1, "failed", "boundary")
+    assert "absent.pdb" in failed["message"]
+    assert json.loads((tmp_path / "out" / "absent" / "result.json").read_text()) == failed
+
+
 def test_distances_may_be_run_again_but_overwrite_nothing_else(jaxphylo, tmp_path):
     command = ("distances", *FILES, "--model", "CS2012", "--json", "--out", "out")
     first = jaxphylo(*command)

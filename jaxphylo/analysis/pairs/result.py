@@ -295,3 +295,19 @@ class AlignResult(Shown):
 
     def _page(self) -> Page:
         return report.pair_page(self)
+
+
+@dataclass(frozen=True, repr=False)
+class FailedPair(Shown):
+    """Takes a pair's place in a batch, when one of its proteins cannot be used."""
+
+    name: str
+    message: str
+    provenance: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `--json` prints them."""
+        return {"name": self.name, "status": "failed", "message": self.message, "provenance": self.provenance}
+
+    def _page(self) -> Page:
+        return Page(f"{self.name}: failed", [], [self.message])

@@ -1,5 +1,6 @@
 """A sweep's config: read, checked, and laid out as jobs."""
 
+import datetime
 import difflib
 import glob
 import hashlib
@@ -106,18 +107,18 @@ class Config:
     def read(cls, given: Any, reduced: bool = False, changes: Mapping[str, Any] | None = None) -> "Config":
         """From a file or a dictionary, with its [reduced] table if asked, and then any `changes`."""
         if isinstance(given, Mapping):
-            try:
-                table, home, source = json.loads(json.dumps(given, default=_plain)), ".", "config"
-            except (TypeError, ValueError) as error:
-                raise InputError(f"config: {error}. Give plain values, and paths for data.") from None
+            table, home, source = _plain_table(given, "config"), ".", "config"
         else:
             text, home, source = read_text(given)[0], str(Path(given).expanduser().parent), os.fspath(given)
             with naming(source):
-                table = json.loads(json.dumps(parse_toml(text), default=str))
-        smaller = table.pop("reduced", None)
+                parsed = parse_toml(text)
+            table = _plain_table(parsed, source)
+        smaller = table.pop("reduced", None) or {}
         with naming(source):
-            check_keys(smaller or {}, KEYS[:-1], "[reduced]")
-        return cls(merged(merged(table, smaller if reduced and smaller else {}), changes or {}), home, source)
+            check_keys(smaller, KEYS[:-1], "[reduced]")
+        if reduced:
+            table = merged(table, smaller)
+        return cls(merged(table, _plain_table(changes or {}, "changes")), home, source)
 
     def _settings(self) -> Iterator[Setting]:
         cases = self.table.get("case", [{}])
@@ -200,15 +201,23 @@ class Config:
             )
 
 
+def _plain_table(table: Mapping[str, Any], source: str) -> Table:
+    """With only what JSON holds, since a config is stored, digested and sent to workers."""
+    try:
+        return json.loads(json.dumps(table, default=_plain))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{source}: {error}. Give plain values, and paths for data.") from None
+
+
 def _plain(value: Any) -> Any:
-    """Paths, ranges, and NumPy's numbers and arrays."""
-    return (
-        value.tolist()
-        if hasattr(value, "tolist")
-        else list(value)
-        if isinstance(value, range)
-        else os.fspath(value)
-    )
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, range):
+        return list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    # TOML reads a name such as 2025-01-31 as a date.
+    return str(value) if isinstance(value, datetime.date | datetime.time) else os.fspath(value)
 
 
 def _axes(table: Table, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list]]:

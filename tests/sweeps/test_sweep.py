@@ -149,6 +149,11 @@ def test_files_may_fail_alone_and_a_folder_refuses_other_inputs_or_configs(tmp_p
     assert (jp.sweep(config, out, force=True).notes, stored(out)) == ((), 2)
 
 
+def test_changes_take_what_a_config_takes(tmp_path):
+    changes = {"folder": tmp_path, "grid": {"simulate": {"taxa": range(4, 6)}}}
+    assert len(Sweep(Config.read({"simulate": {}}, changes=changes), tmp_path, None, False).todo) == 2
+
+
 def test_a_crash_is_a_row_and_is_tried_again(config, tmp_path, monkeypatch):
     changes = {"replicates": 1}
     with monkeypatch.context() as patch:

@@ -20,6 +20,8 @@ def located(config: Config, value: Any, key: str = "files") -> Any:
 
     What names no file, such as a model, stays as it is.
     """
+    if key == "donors" and isinstance(value, list):
+        return [located(config, each, "donor") for each in value]
     if not isinstance(value, str):
         return value
     if value.startswith(EXAMPLE):

@@ -154,6 +154,14 @@ def test_changes_take_what_a_config_takes(tmp_path):
     assert len(Sweep(Config.read({"simulate": {}}, changes=changes), tmp_path, None, False).todo) == 2
 
 
+def test_a_list_of_donors_is_found_from_the_configs_folder(tmp_path):
+    (tmp_path / "donor.fasta").write_text(jp.example()[0].fasta())
+    (config := tmp_path / "genes.toml").write_text(
+        'files = "example:globin"\noptions.donors = ["donor.fasta"]'
+    )
+    assert Sweep(Config.read(config), None, None, False).todo
+
+
 def test_a_crash_is_a_row_and_is_tried_again(config, tmp_path, monkeypatch):
     changes = {"replicates": 1}
     with monkeypatch.context() as patch:

@@ -193,15 +193,17 @@ class Align(Analysis):
             first, second = self.reference, usable(next(iter(case.files.values())), options)
         elif len(case.simulation.structures) == 2:
             first, second = (usable(each, options) for each in case.simulation.structures.values())
-            truth = {"true_t": float(np.nansum(case.simulation.tree.lengths))}
-            held = (
-                read_columns(case.simulation.complete, first, second)
-                if self.values["true_alignment"]
-                else None
-            )
+            truth = {"true_t": _distance(case.simulation.tree, first.name, second.name)}
+            if self.values["true_alignment"]:
+                rows = dict(zip(case.simulation.complete.names, case.simulation.complete.rows, strict=True))
+                held = read_columns([rows[first.name], rows[second.name]], first, second)
         else:
             raise InputError('align needs two simulated structures. Set model = "CS2012" and taxa = 2.')
         return [(yield from infer_pair(Target(first, second, options, held))).to_row() | truth]
+
+
+def _distance(tree: Tree, one: str, other: str) -> float:
+    return float(tree.distances_from(tree.names.index(one))[tree.names.index(other)])
 
 
 class Distances(Analysis):

@@ -218,6 +218,12 @@ def test_every_analysis_is_scored_against_the_truth(analysis, simulate, column, 
     assert result.plot().axes
 
 
+def test_a_pair_left_from_a_larger_tree_has_its_own_true_distance():
+    simulate = {"model": "CS2012", "tree": "(a:0.4,b:0.4,c:0.4);", "discard": 0.33, "sites": 145}
+    (row,) = jp.sweep({"analysis": "align", "simulate": simulate, "options": {"model": "CS2012"}}).rows
+    assert row["true_t"] == pytest.approx(0.8)
+
+
 CONFIGS = Path(__file__).parents[2] / "configs"
 
 

@@ -136,7 +136,8 @@ def reconstruct(
         provenance=fit.provenance | {"options": options.record() | {"joint": joint, "sum_to": sum_to}},
     )
     probability = np.take_along_axis(marginals, states[..., None], -1)[..., 0].astype(np.float32)
-    separator = " " if options.substitution.space.kind != "codon" and max(map(len, symbols)) > 1 else ""
+    widths = set(map(len, symbols))
+    separator = "" if widths == {1} or (widths == {3} and options.substitution.space.kind == "codon") else " "
     states = states.astype(np.uint8)
     return AncestorsResult(fit, joint, symbols, separator, inner, states, probability, gaps, fitted, grouping)
 

@@ -150,3 +150,8 @@ def test_a_node_next_to_a_row_with_no_data_stays_where_the_tree_had_it():
     assert lengths["d"] + lengths["x"] == pytest.approx(
         jp.fit(rows, "(a,b,(c,(d,e)));", "LG").tree.path_lengths()[3, 2] - lengths["c"], rel=1e-3
     )
+
+
+def test_groups_of_codons_with_long_names_are_written_apart():
+    groups = {codon: "leucine" if acid == "L" else "other" for codon, acid in twins.AMINO_ACID.items()}
+    assert jp.ancestors(*jp.example(), sum_to=groups).sequences["node1"].startswith("other leucine other")

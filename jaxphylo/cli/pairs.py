@@ -139,25 +139,27 @@ def distances(
 
 
 def _pair_files(result: "AlignResult") -> Files:
+    from jaxphylo.analysis.pairs.tables import column_rows, draw_rows, parameter_rows
     from jaxphylo.io.fasta import fasta_text
     from jaxphylo.io.structures import pdb_text
     from jaxphylo.io.tables import tsv
     from jaxphylo.plot.figure import png
     from jaxphylo.plot.pair import plot_kinds
 
-    kinds = (
-        {"superposed.pdb": "aligned", "superposed-core.pdb": "core"}
-        if result.core_probabilities
-        else {"superposed.pdb": None}
-    )
-    return {
-        **({"parameters.tsv": tsv(result.parameter_rows())} if result.parameters else {}),
+    files: Files = {
         "alignment.fasta": fasta_text(zip((p.name for p in result.proteins), result.alignment, strict=True)),
-        "residues.tsv": tsv(result.column_rows()),
-        **({"draws.tsv": tsv(result.draw_rows())} if result.draws else {}),
-        **{name: pdb_text(result.superposed(kind)) for name, kind in kinds.items() if result.superposition},
-        **{f"{kind}.png": png(result.plot(kind)) for kind in plot_kinds(result)},
+        "residues.tsv": tsv(column_rows(result)),
     }
+    if result.parameters:
+        files["parameters.tsv"] = tsv(parameter_rows(result))
+    if result.draws:
+        files["draws.tsv"] = tsv(draw_rows(result))
+    if result.core_probabilities:
+        files["superposed.pdb"] = pdb_text(result.superposed("aligned"))
+        files["superposed-core.pdb"] = pdb_text(result.superposed("core"))
+    elif result.superposition:
+        files["superposed.pdb"] = pdb_text(result.superposed())
+    return files | {f"{kind}.png": png(result.plot(kind)) for kind in plot_kinds(result)}
 
 
 def _family_files(result: "DistancesResult") -> Files:

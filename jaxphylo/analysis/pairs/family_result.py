@@ -10,7 +10,7 @@ from jaxtyping import Float
 from jaxphylo.analysis.joining import supported_tree
 from jaxphylo.analysis.page import Page, Shown
 from jaxphylo.analysis.pairs import report
-from jaxphylo.analysis.pairs.result import flat_summaries
+from jaxphylo.analysis.pairs.tables import flat_summaries
 from jaxphylo.analysis.result import Status
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted, first_few

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.analysis.page import Page, Shown
-from jaxphylo.analysis.pairs import alignments, evidence, report
+from jaxphylo.analysis.pairs import alignments, evidence, report, tables
 from jaxphylo.analysis.pairs.matching import Matching
 from jaxphylo.analysis.pairs.target import Target
 from jaxphylo.analysis.result import Status
@@ -59,17 +59,6 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | ({"high": None} if self.undetermined else {})
-
-
-def flat_summaries(parameters: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Columns of a table. An undetermined mean is left empty, so that no average takes it in."""
-    row: dict[str, Any] = {}
-    for name, each in parameters.items():
-        row[name], row[f"{name}_median"] = (
-            (None, None) if each["high"] is None else (each["mean"], each["median"])
-        )
-        row |= {f"{name}_{key}": each[key] for key in ("low", "high")}
-    return row
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -236,47 +225,16 @@ class AlignResult(Shown):
     def to_row(self) -> dict[str, Any]:
         """One flat row of a table."""
         row = {key: getattr(self, key) for key in ("name", "status", "related")}
-        row |= flat_summaries({name: summary.to_dict() for name, summary in self.parameters.items()})
+        row |= tables.flat_summaries({name: summary.to_dict() for name, summary in self.parameters.items()})
         return row | {"divergences": self.divergences, "message": self.message}
-
-    def parameter_rows(self) -> list[dict[str, Any]]:
-        """An undetermined mean is left empty, so that no average takes it in."""
-        return [
-            {"parameter": name, **asdict(each)} | dict.fromkeys(("mean", "median") * each.undetermined)
-            for name, each in self.parameters.items()
-        ]
-
-    def column_rows(self) -> list[dict[str, Any]]:
-        numbers = [iter(protein.residue_numbers) for protein in self.proteins]
-        apart = iter(evidence.separations(self.target, self.columns, self.pose).round(3).tolist())
-        rows, cores = [], [iter(each.round(4).tolist()) for each in self.core_probabilities or ()]
-        for *letters, probability in zip(
-            *self.alignment, self.column_probabilities.round(4).tolist(), strict=True
-        ):
-            row: dict[str, Any] = {}
-            for side, letter, number in zip(("first", "second"), letters, numbers, strict=True):
-                row[f"{side}_number"], row[side] = (None, None) if letter == "-" else (next(number), letter)
-            row["probability"] = probability if self.aligned else None
-            for side, letter, core in zip(("first", "second"), letters, cores, strict=False):
-                row[f"{side}_core"] = None if letter == "-" else next(core)
-            if self.target.has_structure:
-                row["distance"] = None if "-" in letters else next(apart)
-            rows.append(row)
-        return rows
-
-    def draw_rows(self) -> list[dict[str, Any]]:
-        return [
-            {"chain": chain + 1, "draw": draw + 1} | {n: float(v[chain, draw]) for n, v in self.draws.items()}
-            for chain, draw in np.ndindex(self._sampled().draws.value.shape)
-        ]
 
     def to_frame(self) -> "DataFrame":
         """One row for each parameter."""
-        return data_frame(self.parameter_rows())
+        return data_frame(tables.parameter_rows(self))
 
     def residues(self) -> "DataFrame":
         """One row for each column of the alignment, with the files' residue numbers."""
-        return data_frame(self.column_rows())
+        return data_frame(tables.column_rows(self))
 
     def to_arviz(self) -> Any:
         """The draws, for ArviZ, which must be installed."""

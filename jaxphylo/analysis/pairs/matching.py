@@ -19,7 +19,8 @@ from jaxphylo.models.pair import POSE, ROTATION, Pair
 
 # In Å: the reach of a bend, and the distance at which a match has half a say in it.
 BEND_REACH, MATCH_REACH = 8.0, 5.0
-DRAWS_FOR_BAND = 16
+# So many draws place the band for all. Its matches must be this much likelier than for the sampler's band.
+DRAWS_TO_PLACE_BAND, BAND_STRICTNESS = 16, 10
 
 
 class Matching(NamedTuple):
@@ -39,10 +40,9 @@ def match(target: Target, peak: Float[np.ndarray, "12"]) -> Plan[Matching]:
 
 def averaged(target: Target, pair: Pair, points: Float[np.ndarray, "points 12"]) -> Plan[Matching]:
     within = pair
-    if pair.classes is not None and len(points) > DRAWS_FOR_BAND:
-        within = target.banded(
-            pair, (yield from target.survey(points[:: len(points) // DRAWS_FOR_BAND], pair))[1] / 10
-        )
+    if pair.classes is not None and len(points) > DRAWS_TO_PLACE_BAND:
+        _, rough = yield from target.survey(points[:: len(points) // DRAWS_TO_PLACE_BAND], pair)
+        within = target.banded(pair, rough / BAND_STRICTNESS)
     return Matching((yield from target.survey(points, within))[1], pair)
 
 

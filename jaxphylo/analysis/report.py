@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxphylo.analysis.page import Page, Rows
@@ -28,6 +28,17 @@ def interval_text(estimate: "Estimate") -> str:
     if estimate.high == math.inf:
         return f"above {estimate.low:.4g}"
     return f"{estimate.low:.4g} to {estimate.high:.4g}" if estimate.low else f"below {estimate.high:.4g}"
+
+
+def estimate_text(estimate: "Estimate") -> str:
+    """The value, with any interval in brackets."""
+    interval = interval_text(estimate)
+    return f"{value_text(estimate)} ({interval})" if interval else value_text(estimate)
+
+
+def tally(words: Iterable[str]) -> str:
+    """'3 converged, 1 failed'."""
+    return ", ".join(f"{count} {word}" for word, count in Counter(words).items())
 
 
 def _title(result: "FitResult") -> str:
@@ -68,7 +79,7 @@ def _batch_rows(results: Sequence["FitResult"]) -> Rows:
     rows = [["name", "status", "lnL", *(LABELS.get(name, name) for name in names), "read as"]]
     for result in results:
         estimates = [result.all_estimates.get(name) for name in names]
-        cells = [f"{value_text(e)} ({interval_text(e)})".removesuffix(" ()") if e else "" for e in estimates]
+        cells = [estimate_text(each) if each else "" for each in estimates]
         lnl = "" if result.lnL is None else f"{result.lnL:.3f}"
         rows.append([result.name, result.status, lnl, *cells, result.data])
     return rows
@@ -90,8 +101,7 @@ def batch_remarks(results: Sequence[Any]) -> list[str]:
         remarks[MOST_REMARKS:] = [
             f"{counted(spare, 'more remark')} in the results' message and notes (--json)."
         ]
-    counts = Counter(result.status for result in results)
-    return [", ".join(f"{count} {status}" for status, count in counts.items()), *failures, *remarks]
+    return [tally(result.status for result in results), *failures, *remarks]
 
 
 def sites_text(sites: "Sites | None") -> str:

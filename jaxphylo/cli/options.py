@@ -117,5 +117,5 @@ def parse_settings(option: str, settings: list[str] | None, form: str) -> dict[s
     return parsed
 
 
-def parse_fixed(settings: list[str] | None) -> dict[str, float]:
-    return {name: value for name, (value,) in parse_settings("fix", settings, "NAME=VALUE").items()}
+def parse_fixed(settings: list[str] | None, option: str = "fix") -> dict[str, float]:
+    return {name: value for name, (value,) in parse_settings(option, settings, "NAME=VALUE").items()}

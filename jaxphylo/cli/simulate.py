@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jaxphylo.cli.options import Foreground, OmegaClasses, Seed, parse_settings
+from jaxphylo.cli.options import Foreground, OmegaClasses, Seed, parse_fixed
 from jaxphylo.cli.output import Output, json_line, with_progress
 from jaxphylo.core.errors import InputError
 from jaxphylo.io.files import Files
@@ -60,9 +60,7 @@ def simulate(
     from jaxphylo.analysis.simulation.simulate import stream_simulations
     from jaxphylo.io.structures import split_chain
 
-    parsed: dict[str, Any] = {
-        "parameters": {n: v for n, (v,) in parse_settings("set", options.parameters, "NAME=VALUE").items()}
-    }
+    parsed: dict[str, Any] = {"parameters": parse_fixed(options.parameters, "set")}
     recipe = Recipe(**vars(options) | parsed)
     if not output.out and not output.as_json and (replicates > 1 or recipe.of_structures):
         raise InputError("Structures, or several replicates, need --out FOLDER or --json.")

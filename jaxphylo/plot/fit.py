@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxphylo.analysis.report import interval_text, value_text
+from jaxphylo.analysis.report import estimate_text
 from jaxphylo.analysis.result import Estimate, FitResult
 from jaxphylo.core.errors import InputError
 from jaxphylo.plot.figure import COLOUR, NotebookFigure, plain_log_ticks, symbol
@@ -34,7 +34,7 @@ def plot_fit(result: FitResult) -> Figure:
     _draw_intervals(axes, list(estimates.values()), [symbol(name) for name in estimates])
     for row, each in enumerate(estimates.values()):
         if not each.undetermined:
-            text = f"{value_text(each)} ({interval_text(each)})".removesuffix(" ()")
+            text = estimate_text(each)
             axes.text(0.5, row - 0.15, text, ha="center", fontsize=9, transform=axes.get_yaxis_transform())
     axes.set_xlabel("estimate and 95% interval")
     return figure

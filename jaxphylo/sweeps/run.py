@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxphylo.analysis.page import Page, Shown
 from jaxphylo.analysis.pairs.options import CS2012, PairOptions
+from jaxphylo.analysis.report import tally
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import counted, naming
 from jaxphylo.io.files import Files, write_files
@@ -53,16 +54,13 @@ class SweepResult(Shown):
         return draw(self.figures[figure], self.summary(figure))
 
     def _page(self) -> Page:
-        counts = Counter(row["status"] for row in self.rows)
         failures = Counter(row["message"] for row in self.rows if row["status"] == "failed")
-        waiting = (
-            f"{counted(self.missing, 'job')} of other shards to come; the last shard, or a run without "
-            f"--shard, writes the table."
-        )
-        paragraphs = [
-            ", ".join(f"{count} {status}" for status, count in counts.items()),
-            waiting * bool(self.missing),
-        ]
+        paragraphs = [tally(row["status"] for row in self.rows)]
+        if self.missing:
+            paragraphs.append(
+                f"{counted(self.missing, 'job')} of other shards to come; the last shard, or a run without "
+                "--shard, writes the table."
+            )
         paragraphs += [f"{count} failed: {message}" for message, count in failures.most_common(5)]
         return Page(f"{self.name}: {counted(len(self.rows), 'row')}", [], paragraphs, self.notes)
 

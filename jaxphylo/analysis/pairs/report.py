@@ -1,12 +1,12 @@
 """The reports of a pair and of a family."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxphylo.analysis.page import Page
+from jaxphylo.analysis.report import tally
 from jaxphylo.core.wording import counted, first_few
 
 if TYPE_CHECKING:
@@ -83,8 +83,7 @@ def family_page(result: "DistancesResult") -> Page:
         ]
         for i, name in enumerate(names)
     ]
-    counts = Counter(record.status for record in result.pairs.values())
-    paragraphs = [", ".join(f"{count} {status}" for status, count in counts.items()), result.message]
+    paragraphs = [tally(record.status for record in result.pairs.values()), result.message]
     if len(names) > MOST_IN_MATRIX:
         rows, paragraphs = [], [*paragraphs, "The matrix is in --out, --json and .matrix()."]
     flagged: dict[str, list[str]] = {}

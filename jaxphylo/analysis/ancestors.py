@@ -25,13 +25,11 @@ Groups = str | Mapping[str, str] | None
 
 _PRESENCE = reversible_model("presence", custom_space(("residue", "gap")), 1 - np.eye(2))
 _PRESENCE_SETS = np.array([[True, True], [True, False], [False, True]])
-ROOT_NOTES = {
-    True: (
-        "The data cannot place the root on its branch, so its place there is assumed: as in the tree given, "
-        "else midway."
-    ),
-    False: "The tree is unrooted, so its top node need not be the oldest.",
-}
+ROOTED = (
+    "The data cannot place the root on its branch, so its place there is assumed: as in the tree given, "
+    "else midway."
+)
+UNROOTED = "The tree is unrooted, so its top node need not be the oldest."
 
 
 def ancestors(
@@ -111,10 +109,8 @@ def reconstruct(
 ) -> Plan[AncestorsResult]:
     symbols, grouping = _grouping(options.substitution.space, sum_to)
     fit, problem, point = yield from gene.fitted(options)
-    tree, notes = (
-        problem.tree_at(point),
-        [*fit.notes, ROOT_NOTES[len(problem.dataset.tree.children[-1]) == 2]],
-    )
+    tree = problem.tree_at(point)
+    notes = [*fit.notes, ROOTED if len(problem.dataset.tree.children[-1]) == 2 else UNROOTED]
     if problem.climb.ascent.steps[len(problem.parameters) :].any() and not problem.dataset.codes.any(1).all():
         tree = tree.with_lengths(problem.dataset.settled(tree.lengths))
         notes.append(

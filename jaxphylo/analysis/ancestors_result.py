@@ -95,24 +95,16 @@ class AncestorsResult(Shown):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` prints them: the fit's, and `ancestors`."""
-        columns = (
-            (self.states, *(each.astype(float).round(5) for each in (self.confidence, self.gap_probability)))
-            if self.nodes
-            else ()
-        )
-        return self.fit.to_dict() | {
-            "joint": self.joint,
-            "ancestors": {
-                node: dict(
-                    zip(
-                        ("states", "probability", "gap_probability"),
-                        (each.tolist() for each in row),
-                        strict=True,
-                    )
-                )
-                for node, *row in zip(self.nodes, *columns, strict=True)
-            },
-        }
+        ancestors = {}
+        if self.nodes:
+            columns = {
+                "states": self.states,
+                "probability": self.confidence.astype(float).round(5),
+                "gap_probability": self.gap_probability.astype(float).round(5),
+            }
+            for row, node in enumerate(self.nodes):
+                ancestors[node] = {key: values[row].tolist() for key, values in columns.items()}
+        return self.fit.to_dict() | {"joint": self.joint, "ancestors": ancestors}
 
     def to_frame(self, every_state: bool = False) -> "DataFrame":
         """One row for each node and site; with `every_state`, also a column p_STATE for each."""

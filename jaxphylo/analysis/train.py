@@ -216,12 +216,14 @@ def _maximise(form: Form, examples: list[_Example]) -> tuple[Vector, tuple[float
             backward(vector, (sum(by_rates), sum(by_frequencies), by_readings)) - vector / form.spreads**2
         )
         values.append(float(sum(totals)))
-        return ((vector / form.spreads) ** 2).sum() / 2 - values[-1], -steps * np.concatenate(
-            [by_vector, *by_points]
-        )
+        penalty = ((vector / form.spreads) ** 2).sum() / 2
+        return penalty - values[-1], -steps * np.concatenate([by_vector, *by_points])
 
     wide = np.full(len(form.spreads), 30.0)
-    ends = (np.concatenate([side * wide, *(a[index] for a in ascents)]) for side, index in ((-1, 2), (1, 3)))
+    ends = (
+        np.concatenate([-wide, *(each.low for each in ascents)]),
+        np.concatenate([wide, *(each.high for each in ascents)]),
+    )
     low, high = (np.divide(end - origin, steps, out=np.zeros(len(steps)), where=steps > 0) for end in ends)
     settings = {"maxiter": MOST_STEPS, "gtol": FLAT, "ftol": 0, "maxcor": 30}
     found = minimize(

@@ -5,8 +5,7 @@ import platform
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands each job's buffers back to the system, and faulting them in again takes a third of the
-    time.
+    """glibc returns each job's buffers to the system, and faulting them in takes a third of the time.
 
     Keeping them can double the peak, so one large fit is better off without.
     """

@@ -54,14 +54,12 @@ def selection(
 def _files(result: "SelectionResult") -> Files:
     from jaxphylo.io.tables import tsv
 
-    tree = result.p is not None and result.alternative and result.alternative.tree
-    contents = (
-        tree and tree.newick() + "\n",
-        result.sites and tsv(result.sites.rows()),
-        result.branches and tsv(result.branches),
-    )
-    return {
-        suffix: content
-        for suffix, content in zip(SUFFIXES, contents, strict=True)
-        if isinstance(content, str)
-    }
+    fitted, sites, tests = SUFFIXES
+    files: Files = {}
+    if result.p is not None and result.alternative and result.alternative.tree:
+        files[fitted] = result.alternative.tree.newick() + "\n"
+    if result.sites:
+        files[sites] = tsv(result.sites.rows())
+    if result.branches:
+        files[tests] = tsv(result.branches)
+    return files

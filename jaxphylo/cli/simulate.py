@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -64,18 +64,7 @@ def simulate(
     recipe = Recipe(**vars(options) | parsed)
     if not output.out and not output.as_json and (replicates > 1 or recipe.of_structures):
         raise InputError("Structures, or several replicates, need --out FOLDER or --json.")
-    found = (
-        (
-            path.relative_to(output.out).as_posix()
-            for path in chain.from_iterable(
-                map(output.out.glob, ("replicate*", "replicate*/*", "truth/**/*"))
-            )
-            if path.is_file()
-        )
-        if output.out
-        else ()
-    )
-    earlier = sorted(filter(OUR_FILES.fullmatch, found))
+    earlier = _earlier_files(output.out) if output.out else []
     output.claim(earlier, [options.root and split_chain(options.root)[0], options.tree, options.freqs_from])
     simulations = stream_simulations(recipe, replicates, seed)
     # An earlier run's files would pass for part of this one.
@@ -89,6 +78,14 @@ def simulate(
             f"{each}\n  Wrote {replicates:,} to {output.out}, with trees and ancestors in "
             f"{output.out / 'truth'}."
         )
+
+
+def _earlier_files(folder: Path) -> list[str]:
+    paths = (
+        path for pattern in ("replicate*", "replicate*/*", "truth/**/*") for path in folder.glob(pattern)
+    )
+    names = (path.relative_to(folder).as_posix() for path in paths if path.is_file())
+    return sorted(filter(OUR_FILES.fullmatch, names))
 
 
 def _files(each: "Simulation") -> Files:

@@ -37,9 +37,9 @@ def sweep(
     from jaxphylo.sweeps.config import Config
 
     with naming("--set"):
-        overruled = parse_toml("\n".join(map(_as_toml, changes or []))) | (
-            {} if seed is None else {"seed": seed}
-        )
+        overruled = parse_toml("\n".join(map(_as_toml, changes or [])))
+    if seed is not None:
+        overruled["seed"] = seed
     checked = Config.read(config, reduced, overruled)
     reuse_freed_memory()
     out = out or Path(Path(config).stem + "-reduced" * reduced)
@@ -53,7 +53,9 @@ def sweep(
     if as_json:
         print("".join(map(json_line, result.rows)), end="")
     else:
-        print(result, *[f"  The table and figures are in {out}."] * (not result.missing), sep="\n")
+        print(result)
+        if not result.missing:
+            print(f"  The table and figures are in {out}.")
     raise typer.Exit(int(any(row["status"] == "failed" for row in result.rows)))
 
 

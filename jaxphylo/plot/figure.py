@@ -7,22 +7,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 COLOUR, HIGHLIGHT = "#1f5fa8", "#c8372d"
-_SYMBOLS = {"omega": "ω", "kappa": "κ", "alpha": "α", "lambda": "λ", "mu": "μ", "theta": "θ", "sigma2": "σ²"}
-_SYMBOLS |= {
-    "sigma2_t": "σ²t",
-    "codon_rows_omega": "ω, codon rows",
-    "omega_se": "SE of ω",
-    "kappa_se": "SE of κ",
-}
-_SYMBOLS |= {"mask": "share of rows masked", "discard": "share discarded"}
+_SYMBOLS = {
+    "omega": "ω", "kappa": "κ", "alpha": "α", "lambda": "λ", "mu": "μ", "theta": "θ", "sigma2": "σ²",
+    "sigma2_t": "σ²t", "codon_rows_omega": "ω, codon rows", "omega_se": "SE of ω", "kappa_se": "SE of κ",
+    "mask": "share of rows masked", "discard": "share discarded",
+}  # fmt: skip
 
 
 def symbol(name: str) -> str:
     """A parameter or a config's key, as a label."""
     last = name.rpartition(".")[2]
-    return ("true " if name.startswith("simulate.parameters") else "") + _SYMBOLS.get(
-        last, last.replace("_", " ")
-    )
+    label = _SYMBOLS.get(last, last.replace("_", " "))
+    return f"true {label}" if name.startswith("simulate.parameters") else label
 
 
 def plain_log_ticks(axis: Axis) -> None:

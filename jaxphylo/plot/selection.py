@@ -19,16 +19,15 @@ MOST_LABELS = 25
 def plot_selection(result: SelectionResult) -> Figure:
     if not (fit := result.alternative) or not (tree := fit.dn_tree if fit.omega_undetermined else fit.tree):
         raise InputError(f"{result.name} has no test to plot: {result.message}")
-    heights = [4.2] * bool(result.sites) + [tree_height(len(tree.tips))] * bool(
-        result.foreground or not result.sites
-    )
+    shows_tree = bool(result.foreground or not result.sites)
+    heights = [4.2] * bool(result.sites) + [tree_height(len(tree.tips))] * shows_tree
     figure = NotebookFigure(figsize=(10, sum(heights)), layout="constrained")
     outcome = result.status if result.p is None else f"p = {result.p:.2g}, {result.verdict}"
     figure.suptitle(f"{short_label(result.name)}: {result.test}, {outcome}", parse_math=False)
     panels = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     if result.sites:
         _draw_sites(result.sites, *panels[0].subplots(2, sharex=True, height_ratios=(3, 2)))
-    if len(panels) > bool(result.sites):
+    if shows_tree:
         marked = [bool(label and result.foreground) for label in tree.labels]
         unit = "dN" if fit.omega_undetermined else "substitutions per codon"
         draw_tree(panels[-1].subplots(), tree, unit + "; the foreground is red" * any(marked), marked=marked)

@@ -46,9 +46,9 @@ def _names(options: Any) -> tuple[str, ...]:
 
 
 class Analysis:
-    """`own` has the keys, with defaults, that are the analysis's and not its model's.
+    """The keys of [options] are the fields of `shared`, and those in `own`, which has their defaults.
 
-    `headline` is plotted.
+    `defaults` overrule those of `shared`. `headline` names the columns that the default figure shows.
     """
 
     shared: ClassVar[Callable[..., Any]] = Options

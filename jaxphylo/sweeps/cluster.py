@@ -32,10 +32,8 @@ def records_from(address: str, config: Config, tasks: list[Task]) -> Iterator[Ta
         version, width = client.submit(_describe, pure=False).result()
         if version != __version__:
             raise InputError(f"--scheduler {address}: a worker has jaxphylo {version}, not {__version__}.")
-        text, waiting = (
-            json.dumps([config.table, config.home, config.source, config.defaults, client.id]),
-            iter(tasks),
-        )
+        text = json.dumps([config.table, config.home, config.source, config.defaults, client.id])
+        waiting = iter(tasks)
         parcels, running = dict[object, list[Task]](), as_completed(loop=client.loop)
         while True:
             workers = max(len(client.nthreads()), 1)

@@ -152,6 +152,11 @@ class Config:
             dict.fromkeys(name for setting in self.settings for name in setting.columns if name != "case")
         )
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether the files are given as a table, under names of the user's own."""
+        return isinstance(self.table.get("files"), dict)
+
     def matching(self, pattern: str) -> list[str]:
         """The pattern itself, unless it has wildcards."""
         if not glob.has_magic(pattern) or os.path.exists(self.folder / pattern):

@@ -70,7 +70,7 @@ def summary(spec: FigureSpec, results: "DataFrame") -> "DataFrame":
 
     results = results[results.status != "failed"]
     ys = ("tree",) if spec.kind == "trees" else spec.y
-    needed = [f"{p}{y}{s}" for y in ys for p, s in (("true_", ""), ("", "_low")) if spec.kind == "coverage"]
+    needed = [name for y in ys for name in (f"true_{y}", f"{y}_low")] if spec.kind == "coverage" else []
     check_keys(dict.fromkeys([*ys, *spec.x, *spec.by, *needed]), list(results.columns), "the table")
     x = results[list(spec.x or ["name"])].bfill(axis=1).iloc[:, 0]
     if spec.kind == "information" and x.dtype.kind not in "fiu":

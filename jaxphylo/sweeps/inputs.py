@@ -26,7 +26,8 @@ def located(config: Config, value: Any, key: str = "files") -> Any:
         return value
     if value.startswith(EXAMPLE):
         if (name := value.removeprefix(EXAMPLE)) in EXAMPLES:
-            return example(name)[key == "tree"]
+            alignment, tree = example(name)
+            return tree if key == "tree" else alignment
         if name not in (structures := example_structures() | example_structures("cytochromes")):
             raise InputError(
                 f"There is no example {name!r}. Choose from {', '.join([*EXAMPLES, *structures])}."

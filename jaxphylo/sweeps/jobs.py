@@ -1,10 +1,9 @@
 """From a config's tasks to rows of the table."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
-from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxphylo.analysis.simulation.recipe import Recipe
 from jaxphylo.analysis.simulation.simulate import Simulation, simulated
@@ -21,6 +20,8 @@ RECIPE_KEYS = tuple(each.name for each in fields(Recipe) if each.init)
 # Settings that differ only in these see the same simulated data, so they can be compared in pairs.
 OBSERVATION_KEYS = ("mask", "discard")
 
+Made = TypeVar("Made")
+
 
 class Worker:
     """Making one checks every setting."""
@@ -29,21 +30,31 @@ class Worker:
         self.config = config
         with naming(config.source):
             check_keys({config.analysis: None}, tuple(ANALYSES), "analysis")
-            made = cache(self._make)
-            self._texts = {digest_of(each): each for setting in config.settings for each in setting[1:]}
-            self._recipes = [
-                None if s.simulate is None else made(digest_of(s.simulate), True) for s in config.settings
-            ]
-            self.analyses: list[Analysis] = [made(digest_of(s.options), False) for s in config.settings]
+            self._recipes = self._made([each.simulate for each in config.settings], self._recipe)
+            self.analyses = self._made([each.options for each in config.settings], self._analysis)
             if not config.files and self._recipes[0] is None and ANALYSES[config.analysis].needs_data:
                 raise InputError("there are no data. Give files, or a table [simulate].")
             _ = [each.reference for each in self.analyses if isinstance(each, Align) and config.files]
 
-    def _make(self, digest: str, recipe: bool) -> Any:
-        section: Any = self._texts[digest]
-        check_keys(section, RECIPE_KEYS if recipe else section, "[simulate]" if recipe else "[options]")
-        section = with_paths(self.config, section)
-        return Recipe(**section) if recipe else ANALYSES[self.config.analysis](self.config.defaults | section)
+    @staticmethod
+    def _made(sections: list[Any], make: Callable[[Any], Made]) -> list[Made]:
+        """Settings with the same section share what is made of it, so that its files are read once."""
+        digests = list(map(digest_of, sections))
+        made = {
+            digest: make(section) for digest, section in dict(zip(digests, sections, strict=True)).items()
+        }
+        return [made[digest] for digest in digests]
+
+    def _recipe(self, section: Table | None) -> Recipe | None:
+        if section is None:
+            return None
+        check_keys(section, RECIPE_KEYS, "[simulate]")
+        return Recipe(**with_paths(self.config, section))
+
+    def _analysis(self, section: Table) -> Analysis:
+        if not isinstance(section, Mapping):
+            raise InputError("[options] must be a table.")
+        return ANALYSES[self.config.analysis](self.config.defaults | with_paths(self.config, section))
 
     def records(self, tasks: Iterable[Task]) -> Iterator[Table]:
         """What is stored of each job, as it ends."""
@@ -70,23 +81,16 @@ class Worker:
         if simulation := (yield from self.simulation(task)):
             truth = {f"true_{name}": value for name, value in simulation.parameters.items()}
             truth["true_tree_length"] = float(simulation.tree.lengths[:-1].sum())
-        files = {label: located(self.config, file) for label, file in task.files.items()}
-        # Unlabelled files go by their own names.
-        given: Any = (
-            files
-            if self.config.analysis != "distances" or isinstance(self.config.table.get("files"), dict)
-            else list(files.values())
-        )
-        rows = yield from self.analyses[task.setting].rows(Case(given, simulation, int(task.key[:15], 16)))
+        files: Any = {label: located(self.config, file) for label, file in task.files.items()}
+        if self.config.analysis == "distances" and not self.config.has_labels:
+            files = list(files.values())  # They then go by their own names.
+        rows = yield from self.analyses[task.setting].rows(Case(files, simulation, int(task.key[:15], 16)))
         return [row | truth for row in rows]
 
 
 def failure(error: Exception) -> Table:
-    return {
-        "rows": [
-            {"status": "failed", "message": str(error) if isinstance(error, InputError) else repr(error)}
-        ]
-    }
+    message = str(error) if isinstance(error, InputError) else repr(error)
+    return {"rows": [{"status": "failed", "message": message}]}
 
 
 def _storable(value: Any) -> Any:

@@ -122,8 +122,8 @@ class Sweep:
             self._notes.append(f"Found {counted(len(done), 'job')} done, and ran {len(self.todo):,}.")
         if self._store and self._store.damaged and self.todo:
             self._notes.append(
-                f"{counted(self._store.damaged, 'stored record')} had been cut short; such jobs are run "
-                f"again."
+                f"{counted(self._store.damaged, 'stored record')} had been cut short; such jobs "
+                "are run again."
             )
 
     def work(self, scheduler: str | None = None) -> Iterator[Table]:
@@ -147,15 +147,14 @@ class Sweep:
         missing = 0
         for task in config.tasks():
             missing += task.key not in records
-            file = {"file": next(iter(task.files))} if len(task.files) == 1 else {}
-            labelled = {"name": file["file"]} if file and isinstance(config.table["files"], dict) else {}
-            head = (
-                config.settings[task.setting].columns
-                | file
-                | {"replicate": task.replicate, "name": file.get("file", "")}
-            )
+            head, label = config.settings[task.setting].columns, {}
+            if len(task.files) == 1:
+                (file,) = task.files
+                head = head | {"file": file}
+                label = {"name": file} if config.has_labels else {}
+            head = head | {"replicate": task.replicate, "name": head.get("file", "")}
             by_setting[task.setting] += [
-                head | row | labelled for row in records.get(task.key, {}).get("rows", ())
+                head | row | label for row in records.get(task.key, {}).get("rows", ())
             ]
         for analysis, each in zip(self._worker.analyses, by_setting, strict=True):
             analysis.combine(each)
@@ -181,6 +180,6 @@ class Sweep:
 
 def _parse_shard(shard: str) -> tuple[int, int]:
     found = re.fullmatch(r"(\d{1,7})/(\d{1,7})", shard.strip())
-    if not found or not int(found[1]) <= int(found[2]) > 0:
+    if not found or int(found[2]) < max(int(found[1]), 1):
         raise InputError(f"--shard {shard}: write K/N, with K from 1 to N. 0 means N.")
     return int(found[1]), int(found[2])

@@ -81,11 +81,11 @@ class Store:
 
     def _only_failed(self, config: Config) -> set[str]:
         """The files that have given no result, and so may be repaired."""
-        records, files = self.read(), {True: set[str](), False: set[str]()}
+        records, good, bad = self.read(), set[str](), set[str]()
         for task in config.tasks():
             if task.key in records:
-                files[succeeded(records[task.key])] |= set(task.files.values())
-        return files[False] - files[True]
+                (good if succeeded(records[task.key]) else bad).update(task.files.values())
+        return bad - good
 
     def _journals(self) -> list[Path]:
         return sorted((self.folder / JOBS).glob("*.jsonl"))

@@ -44,11 +44,9 @@ def read_rotamers(structures: Any, alignment: Any, sequences: Any) -> tuple[Alig
     """With each input's source and digest."""
     proteins = named_proteins(structures)
     others = [] if sequences is None else named_proteins(sequences, {protein.name for protein in proteins})
-    if not proteins or (bare := next((p for p in proteins if p.coordinates is None), None)):
-        raise InputError(
-            f"{bare.source if proteins and bare else 'rotamers'}: give structures here, and sequences "
-            f"with --sequences."
-        )
+    bare = next((protein.source for protein in proteins if protein.coordinates is None), None)
+    if bare is not None or not proteins:
+        raise InputError(f"{bare or 'rotamers'}: give structures here, and sequences with --sequences.")
     if long := next((protein for protein in proteins + others if len(protein) > MOST_RESIDUES), None):
         raise InputError(
             f"{long.source}: {quoted(long.name)} has over {MOST_RESIDUES:,} residues. Cut it into domains."
@@ -116,6 +114,10 @@ def _letters(row: list[str]) -> str:
     return "".join(token[0] for token in row if token not in "-*")
 
 
+def _residue_columns(row: list[str]) -> np.ndarray:
+    return np.flatnonzero([token not in "-*" for token in row])
+
+
 def _find_rows(proteins: list[Protein], rows: dict[str, list[str]], source: str) -> list[str]:
     """By name, then by the file's name, and then by sequence."""
 
@@ -151,7 +153,7 @@ def _find_rows(proteins: list[Protein], rows: dict[str, list[str]], source: str)
 
 def _compare(protein: Protein, row: list[str]) -> tuple[np.ndarray, np.ndarray, int]:
     """The residues that agree, their columns, and how many between them do not. Overhangs are free."""
-    columns = np.flatnonzero([token not in "-*" for token in row])
+    columns = _residue_columns(row)
     same = np.equal.outer(list(protein.sequence), np.array(list(_letters(row)), "U1"))
     unknown = np.logical_or.outer(
         [letter == "X" for letter in protein.sequence], [row[c] in "X?" for c in columns]
@@ -162,8 +164,7 @@ def _compare(protein: Protein, row: list[str]) -> tuple[np.ndarray, np.ndarray, 
         best_columns(np.select([same, unknown], [1.0, 0.5], -0.1), np.append(linked, 0) / 4)
     )
     agree = (same | unknown)[residues, places]
-    # A tag's letters can match a row's spare residues by chance, so the ends are the first and last runs of
-    # four.
+    # A tag's letters can match a row's spare residues by chance, so each end is a run of four.
     runs = np.flatnonzero(
         np.convolve(np.isin(np.arange(len(protein)), residues[agree]), np.ones(4), "valid") == 4
     )
@@ -176,13 +177,10 @@ def _compare(protein: Protein, row: list[str]) -> tuple[np.ndarray, np.ndarray, 
 
 def _lay(protein: Protein, row: list[str], name: str, source: str) -> list[str]:
     """Put the structure's states into its row, and return notes."""
-    residues, columns, different = _compare(protein, row)
     if _letters(row) == protein.sequence:
-        residues, columns, different = (
-            np.arange(len(protein)),
-            np.flatnonzero([t not in "-*" for t in row]),
-            0,
-        )
+        residues, columns, different = np.arange(len(protein)), _residue_columns(row), 0
+    else:
+        residues, columns, different = _compare(protein, row)
     lost = np.setdiff1d(np.arange(len(protein)), residues)
     examples = first_few([f"{protein.sequence[i]}{protein.residue_numbers[i]}" for i in lost[:1000]])
     if different > MOST_DIFFERENT * len(protein):
@@ -193,7 +191,9 @@ def _lay(protein: Protein, row: list[str], name: str, source: str) -> list[str]:
     states = rotamer_states(protein)
     for residue, column in zip(residues, columns, strict=True):
         row[column] = states[residue]
-    notes = [f"Row {quoted(name)} does not have {counted(len(lost), 'residue')} of it: {examples}."] * bool(
-        len(lost)
-    )
-    return notes + ["It has no side chain atoms."] * all(len(state) == 1 for state in states)
+    notes = []
+    if len(lost):
+        notes.append(f"Row {quoted(name)} does not have {counted(len(lost), 'residue')} of it: {examples}.")
+    if all(len(state) == 1 for state in states):
+        notes.append("It has no side chain atoms.")
+    return notes

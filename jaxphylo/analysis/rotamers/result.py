@@ -99,8 +99,7 @@ class SideChainResult(Shown):
             rows, mean = len({each.name for each in new}), np.mean([each.probability for each in new])
             summary = (
                 f"Predicted {counted(len(new), 'side chain')} in {counted(rows, 'row')}, with a mean "
-                f"probability "
-                f"of {mean:.2f}. They are in --out, --json and .to_frame()."
+                f"probability of {mean:.2f}. They are in --out, --json and .to_frame()."
             )
         table = [
             [method, f"{self.accuracy[method]:.3f}", f"{self.pooled[method]:.3f}"] for method in self.pooled

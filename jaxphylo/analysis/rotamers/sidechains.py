@@ -72,10 +72,8 @@ def sidechains(
 def amino_acid_tree(gene: Gene, fix_branches: bool = False) -> Plan[Tree]:
     """The rotamers have no say in it, so it can be used to predict them."""
     proteins, given = gene.alignment.translate(), gene.tree or gene.alignment.tree
-    options, notes = (
-        Options("LG", se="none"),
-        ["No tree was given, so one was estimated from the amino acids."],
-    )
+    options = Options("LG", se="none")
+    notes = ["No tree was given, so one was estimated from the amino acids."]
     if given:
         tree, found = match_tree(proteins, given)
         notes = [*given.notes, *found]

@@ -27,6 +27,7 @@ BORROWED_BRANCH = (
     "With donors, the branch test gives no verdict: a gene's own dS on a branch differs from theirs, "
     "and that passes for a change in ω. Use codon rows on both sides of the foreground."
 )
+NO_DATA_ACROSS = "No site has data on both sides of the foreground, or of the background."
 _WORST_FIRST = ("undetermined", "not_converged", "boundary", "converged")
 
 
@@ -71,26 +72,19 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     pair, by_branch = yield from _strongest(ladder, options)
     problem = pair.alternative[0]
     evidence = yield from ladder.evidence(*pair.alternative, check=True)
-    null, alternative = (
-        each.result
-        for each in (
-            yield from together(
-                ladder.solution(*found, known, checked=True)
-                for found, known in zip(pair, (evidence._replace(codons_alone=None), evidence), strict=True)
-            )
-        )
+    solutions = yield from together(
+        [
+            ladder.solution(*pair.null, evidence._replace(codons_alone=None), checked=True),
+            ladder.solution(*pair.alternative, evidence, checked=True),
+        ]
     )
+    null, alternative = (each.result for each in solutions)
     worst = min(alternative, null, key=lambda fit: _WORST_FIRST.index(fit.status))
     status, message = worst.status, worst.message
     dataset = problem.dataset
-    if (
-        len(set(dataset.group_of_branch[dataset.spanning_sites > 0])) < len(dataset.groups.names)
-        and not by_branch
-    ):
-        status, message = (
-            "undetermined",
-            "No site has data on both sides of the foreground, or of the background.",
-        )
+    groups_with_data = set(dataset.group_of_branch[dataset.spanning_sites > 0])
+    if len(groups_with_data) < len(dataset.groups.names) and not by_branch:
+        status, message = "undetermined", NO_DATA_ACROSS
     if ladder.donors and options.test == "branch":
         status, message = "undetermined", BORROWED_BRANCH
     statistic = max(2 * ((alternative.lnL or 0) - (null.lnL or 0)), 0.0)
@@ -107,9 +101,8 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     if options.bootstrap and status != "undetermined":
         p = yield from _bootstrap(ladder, options, pair, statistic)
         against = f"{counted(options.bootstrap, 'data set')} simulated under the null"
-        message = message or "No simulation came as far, so p is only a bound." * (
-            p == 1 / (1 + options.bootstrap)
-        )
+        if p == 1 / (1 + options.bootstrap):
+            message = message or "No simulation came as far, so p is only a bound."
     if (
         status != "undetermined"
         and p < LEVEL
@@ -144,7 +137,8 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
 def _finding(alternative: FitResult) -> str:
     if not alternative.classes:
         return DIFFERS if alternative.model == "branch" else SELECTION
-    return SELECTION if max(list(each.values())[-1] for each in alternative.classes) > 1.001 else NEUTRAL
+    highest = max(each.get("foreground_omega", each["omega"]) for each in alternative.classes)
+    return SELECTION if highest > 1.001 else NEUTRAL
 
 
 def _foreground(problem: Problem) -> str:

@@ -19,6 +19,7 @@ from jaxphylo.core.protein import Protein
 from jaxphylo.core.tree import Tree
 from jaxphylo.io.convert import as_alignment, as_tree
 from jaxphylo.io.proteins import as_protein
+from jaxphylo.models.frequencies import equal_frequencies
 
 TREE_KINDS = ("yule", "birth-death", "random")
 # Challis and Schmidler's, from globins.
@@ -131,8 +132,7 @@ class Recipe:
             raise InputError(
                 f"--freqs {self.freqs} must be counted in real data. Add --freqs-from ALIGNMENT."
             )
-        size = 0 if self.freqs != "equal" else len(self.options.substitution.base_space.states)
-        return np.full(size, 1 / size) if size else None
+        return equal_frequencies(self.options.substitution.base_space) if self.freqs == "equal" else None
 
     @cached_property
     def start(self) -> Protein | Float[np.ndarray, "sites states"] | int:

@@ -101,10 +101,8 @@ def simulated(recipe: Recipe, seed: tuple[int, ...], name: str) -> Plan[Simulati
     tree = _tree(recipe, for_tree if recipe.tree_seed is None else np.random.default_rng(recipe.tree_seed))
     # One order for both, so that the rows lost at one share are among those lost at a larger.
     order = for_rows.permutation(tree.tip_names).tolist()
-    discarded, masked = (
-        order[: (cut := round(recipe.discard * len(order)))],
-        order[cut : cut + round(recipe.mask * len(order))],
-    )
+    cut = round(recipe.discard * len(order))
+    discarded, masked = order[:cut], order[cut : cut + round(recipe.mask * len(order))]
     classes, proteins = None, dict[str, Protein]()
     if recipe.of_structures:
         complete, ancestors, proteins = _structures(recipe, tree, for_states, name)
@@ -136,9 +134,8 @@ def _tree(recipe: Recipe, random: np.random.Generator) -> Tree:
     if recipe.tree_height is not None:
         scale = recipe.tree_height / (tree.distances_from(len(tree.parents) - 1).max() or 1)
     elif recipe.tree_length is not None or not recipe.given_tree:
-        scale = (TREE_LENGTH if recipe.tree_length is None else recipe.tree_length) / (
-            tree.lengths[:-1].sum() or 1
-        )
+        length = TREE_LENGTH if recipe.tree_length is None else recipe.tree_length
+        scale = length / (tree.lengths[:-1].sum() or 1)
     else:
         scale = 1
     return tree.with_lengths(np.append(tree.lengths[:-1] * scale, np.nan)).with_inner_names()

@@ -28,12 +28,9 @@ def descendant(
 
     With `between`, a new atom starts midway between its neighbours, and not anywhere in the cloud.
     """
-    lineage, atoms, times, now = (
-        list(range(len(parent))),
-        list(np.asarray(parent.coordinates)),
-        [0.0] * len(parent),
-        0.0,
-    )
+    lineage, atoms = list(range(len(parent))), list(np.asarray(parent.coordinates))
+    # An atom drifts only when it is needed, from the time at which it was last placed.
+    times, now = [0.0] * len(parent), 0.0
 
     def drifted(start: np.ndarray, span: Any) -> np.ndarray:
         kept = np.exp(-rates["theta"] * span)
@@ -66,9 +63,8 @@ def descendant(
     before = np.array([*(AMINO_ACIDS.find(letter) for letter in parent.sequence), -1])[origins]
     cumulative = np.vstack([transitions, frequencies])[before].cumsum(1)
     letters = _LETTERS[(cumulative <= random.random((len(origins), 1)) * cumulative[:, -1:]).sum(1)]
-    return Protein(
-        "descendant", "".join(letters), drifted(np.array(atoms), t - np.array(times)[:, None])
-    ), origins
+    coordinates = drifted(np.array(atoms), t - np.array(times)[:, None])
+    return Protein("descendant", "".join(letters), coordinates), origins
 
 
 def evolve_family(

@@ -20,7 +20,7 @@ from jaxphylo.analysis.paths import shortest_paths
 from jaxphylo.analysis.result import FitResult
 from jaxphylo.analysis.rotamers.sidechains import predict_side_chains
 from jaxphylo.analysis.selection.comparison import compare_models
-from jaxphylo.analysis.selection.result import NOTHING
+from jaxphylo.analysis.selection.result import BETA_COLUMNS, NOTHING
 from jaxphylo.analysis.selection.tests import LEVEL, TestOptions, benjamini_hochberg
 from jaxphylo.analysis.simulation.scoring import ancestral_accuracy, wrong_splits
 from jaxphylo.analysis.simulation.simulate import Simulation
@@ -46,9 +46,9 @@ def _names(options: Any) -> tuple[str, ...]:
 
 
 class Analysis:
-    """`own` has the keys, with defaults, that are the analysis's and not its model's.
+    """The keys of [options] are the fields of `shared`, and those in `own`, which has their defaults.
 
-    `headline` is plotted.
+    `defaults` overrule those of `shared`. `headline` names the columns that the default figure shows.
     """
 
     shared: ClassVar[Callable[..., Any]] = Options
@@ -67,8 +67,7 @@ class Analysis:
     def _options(self, values: Table) -> Any:
         return type(self).shared(**values)
 
-    @staticmethod
-    def combine(rows: list[Table]) -> None:
+    def combine(self, rows: list[Table]) -> None:
         """Fill in what depends on all the rows of one setting."""
 
     def rows(self, case: Case) -> Plan[list[Table]]:
@@ -120,11 +119,19 @@ class Selection(OnGenes):
         test = replace(self.test, fitting=self.test.fitting | {"seed": case.seed})
         return [(yield from compare_models(self.gene(case)[0], test)).to_row()]
 
-    @staticmethod
-    def combine(rows: list[Table]) -> None:
+    def combine(self, rows: list[Table]) -> None:
+        for row in rows:
+            if "omega_s" in row and BETA_COLUMNS["p"] not in row:
+                self._restore_p(row)
         tested = [row for row in rows if row.get("p") is not None]
         for row, q in zip(tested, benjamini_hochberg([row["p"] for row in tested]).tolist(), strict=True):
             row |= {"q": q, "verdict": row["verdict"] if q < LEVEL else NOTHING}
+
+    def _restore_p(self, row: Table) -> None:
+        """An old record of M8 has the beta's p and q in place of the test's. A bootstrap's p is lost."""
+        row |= {column: row[name] for name, column in BETA_COLUMNS.items()} | {"p": None, "q": None}
+        if row["verdict"] and not self.test.bootstrap:
+            row["p"] = self.test.reference(groups=1).p(row["statistic"])
 
 
 class TreeSearch(OnGenes):
@@ -186,15 +193,17 @@ class Align(Analysis):
             first, second = self.reference, usable(next(iter(case.files.values())), options)
         elif len(case.simulation.structures) == 2:
             first, second = (usable(each, options) for each in case.simulation.structures.values())
-            truth = {"true_t": float(np.nansum(case.simulation.tree.lengths))}
-            held = (
-                read_columns(case.simulation.complete, first, second)
-                if self.values["true_alignment"]
-                else None
-            )
+            truth = {"true_t": _distance(case.simulation.tree, first.name, second.name)}
+            if self.values["true_alignment"]:
+                rows = dict(zip(case.simulation.complete.names, case.simulation.complete.rows, strict=True))
+                held = read_columns([rows[first.name], rows[second.name]], first, second)
         else:
             raise InputError('align needs two simulated structures. Set model = "CS2012" and taxa = 2.')
         return [(yield from infer_pair(Target(first, second, options, held))).to_row() | truth]
+
+
+def _distance(tree: Tree, one: str, other: str) -> float:
+    return float(tree.distances_from(tree.names.index(one))[tree.names.index(other)])
 
 
 class Distances(Analysis):

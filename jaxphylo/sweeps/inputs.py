@@ -20,11 +20,14 @@ def located(config: Config, value: Any, key: str = "files") -> Any:
 
     What names no file, such as a model, stays as it is.
     """
+    if key == "donors" and isinstance(value, list):
+        return [located(config, each, "donor") for each in value]
     if not isinstance(value, str):
         return value
     if value.startswith(EXAMPLE):
         if (name := value.removeprefix(EXAMPLE)) in EXAMPLES:
-            return example(name)[key == "tree"]
+            alignment, tree = example(name)
+            return tree if key == "tree" else alignment
         if name not in (structures := example_structures() | example_structures("cytochromes")):
             raise InputError(
                 f"There is no example {name!r}. Choose from {', '.join([*EXAMPLES, *structures])}."

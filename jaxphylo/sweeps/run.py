@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxphylo.analysis.page import Page, Shown
 from jaxphylo.analysis.pairs.options import CS2012, PairOptions
+from jaxphylo.analysis.report import tally
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import counted, naming
 from jaxphylo.io.files import Files, write_files
@@ -53,16 +54,13 @@ class SweepResult(Shown):
         return draw(self.figures[figure], self.summary(figure))
 
     def _page(self) -> Page:
-        counts = Counter(row["status"] for row in self.rows)
         failures = Counter(row["message"] for row in self.rows if row["status"] == "failed")
-        waiting = (
-            f"{counted(self.missing, 'job')} of other shards to come; the last shard, or a run without "
-            f"--shard, writes the table."
-        )
-        paragraphs = [
-            ", ".join(f"{count} {status}" for status, count in counts.items()),
-            waiting * bool(self.missing),
-        ]
+        paragraphs = [tally(row["status"] for row in self.rows)]
+        if self.missing:
+            paragraphs.append(
+                f"{counted(self.missing, 'job')} of other shards to come; the last shard, or a run without "
+                "--shard, writes the table."
+            )
         paragraphs += [f"{count} failed: {message}" for message, count in failures.most_common(5)]
         return Page(f"{self.name}: {counted(len(self.rows), 'row')}", [], paragraphs, self.notes)
 
@@ -124,8 +122,8 @@ class Sweep:
             self._notes.append(f"Found {counted(len(done), 'job')} done, and ran {len(self.todo):,}.")
         if self._store and self._store.damaged and self.todo:
             self._notes.append(
-                f"{counted(self._store.damaged, 'stored record')} had been cut short; such jobs are run "
-                f"again."
+                f"{counted(self._store.damaged, 'stored record')} had been cut short; such jobs "
+                "are run again."
             )
 
     def work(self, scheduler: str | None = None) -> Iterator[Table]:
@@ -149,18 +147,17 @@ class Sweep:
         missing = 0
         for task in config.tasks():
             missing += task.key not in records
-            file = {"file": next(iter(task.files))} if len(task.files) == 1 else {}
-            labelled = {"name": file["file"]} if file and isinstance(config.table["files"], dict) else {}
-            head = (
-                config.settings[task.setting].columns
-                | file
-                | {"replicate": task.replicate, "name": file.get("file", "")}
-            )
+            head, label = config.settings[task.setting].columns, {}
+            if len(task.files) == 1:
+                (file,) = task.files
+                head = head | {"file": file}
+                label = {"name": file} if config.has_labels else {}
+            head = head | {"replicate": task.replicate, "name": head.get("file", "")}
             by_setting[task.setting] += [
-                head | row | labelled for row in records.get(task.key, {}).get("rows", ())
+                head | row | label for row in records.get(task.key, {}).get("rows", ())
             ]
-        for each in by_setting:
-            ANALYSES[config.analysis].combine(each)
+        for analysis, each in zip(self._worker.analyses, by_setting, strict=True):
+            analysis.combine(each)
         rows = [row for each in by_setting for row in each]
         result = SweepResult(Path(config.source).stem, rows, missing, self._specs, tuple(self._notes))
         if self._store and not missing:
@@ -183,6 +180,6 @@ class Sweep:
 
 def _parse_shard(shard: str) -> tuple[int, int]:
     found = re.fullmatch(r"(\d{1,7})/(\d{1,7})", shard.strip())
-    if not found or not int(found[1]) <= int(found[2]) > 0:
+    if not found or int(found[2]) < max(int(found[1]), 1):
         raise InputError(f"--shard {shard}: write K/N, with K from 1 to N. 0 means N.")
     return int(found[1]), int(found[2])

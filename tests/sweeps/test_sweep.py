@@ -149,6 +149,19 @@ def test_files_may_fail_alone_and_a_folder_refuses_other_inputs_or_configs(tmp_p
     assert (jp.sweep(config, out, force=True).notes, stored(out)) == ((), 2)
 
 
+def test_changes_take_what_a_config_takes(tmp_path):
+    changes = {"folder": tmp_path, "grid": {"simulate": {"taxa": range(4, 6)}}}
+    assert len(Sweep(Config.read({"simulate": {}}, changes=changes), tmp_path, None, False).todo) == 2
+
+
+def test_a_list_of_donors_is_found_from_the_configs_folder(tmp_path):
+    (tmp_path / "donor.fasta").write_text(jp.example()[0].fasta())
+    (config := tmp_path / "genes.toml").write_text(
+        'files = "example:globin"\noptions.donors = ["donor.fasta"]'
+    )
+    assert Sweep(Config.read(config), None, None, False).todo
+
+
 def test_a_crash_is_a_row_and_is_tried_again(config, tmp_path, monkeypatch):
     changes = {"replicates": 1}
     with monkeypatch.context() as patch:
@@ -203,6 +216,12 @@ def test_every_analysis_is_scored_against_the_truth(analysis, simulate, column, 
     result = jp.sweep({"analysis": analysis, "simulate": simulate, "options": options})
     assert low <= result.rows[0][column] <= high
     assert result.plot().axes
+
+
+def test_a_pair_left_from_a_larger_tree_has_its_own_true_distance():
+    simulate = {"model": "CS2012", "tree": "(a:0.4,b:0.4,c:0.4);", "discard": 0.33, "sites": 145}
+    (row,) = jp.sweep({"analysis": "align", "simulate": simulate, "options": {"model": "CS2012"}}).rows
+    assert row["true_t"] == pytest.approx(0.8)
 
 
 CONFIGS = Path(__file__).parents[2] / "configs"

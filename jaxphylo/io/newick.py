@@ -9,6 +9,7 @@ from typing import NoReturn
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted, quoted
+from jaxphylo.io.text import NUMBER, line_number
 
 MAX_NODES = 2_000_000
 MAX_NAME_LENGTH = 10_000
@@ -25,7 +26,6 @@ _TOKEN = re.compile(
 )
 _PREAMBLE = re.compile(rf"(?:[\s0-9]++|{_COMMENT}|(?://|#).*+)*+")
 TREE_START = re.compile(rf"^[ \t]*+(?:{_COMMENT}[ \t]*+)?\(", re.MULTILINE)
-_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
 _DECIMAL_COMMA = re.compile(r":\s*+[0-9]++,[0-9]++(?:[eE][+-]?[0-9]++)?[,)]")
 
 
@@ -44,7 +44,7 @@ def read_first_tree(text: str) -> Tree:
     preamble = _PREAMBLE.match(text)
     start = preamble.end() if preamble else 0
     if not text.startswith("(", start):
-        found = f"line {_line(text, start)} begins {quoted(text[start:].partition(chr(10))[0], 30)}"
+        found = f"line {line_number(text, start)} begins {quoted(text[start:].partition(chr(10))[0], 30)}"
         raise InputError(
             f"there is no tree: {found if start < len(text) else 'the text ends first'}. "
             "Give Newick text such as ((a,b),c); or a NEXUS file with a TREES block."
@@ -100,7 +100,7 @@ def _read_nodes(text: str, start: int) -> tuple[list[Node], int]:
 
     def fail(position: int, problem: str) -> NoReturn:
         near = quoted(text[max(position - 20, start) : position + 20])
-        raise InputError(f"line {_line(text, position)} of the tree, near {near}: {problem}.")
+        raise InputError(f"line {line_number(text, position)} of the tree, near {near}: {problem}.")
 
     end = len(text)
     for token in _TOKEN.finditer(text, start):
@@ -118,7 +118,7 @@ def _read_nodes(text: str, start: int) -> tuple[list[Node], int]:
         elif kind == "label":
             node.labels.append(value)
         elif wants_length:
-            if not _NUMBER.fullmatch(value) or math.isinf(float(value)):
+            if not NUMBER.fullmatch(value) or math.isinf(float(value)):
                 fail(
                     position,
                     f"{quoted(value)} is not a branch length. Put a number after ':', or quote the name",
@@ -158,7 +158,3 @@ def _read_nodes(text: str, start: int) -> tuple[list[Node], int]:
     if comma and not any(node.length % 1 > 0 for node in nodes):
         fail(comma.start(), "branch lengths seem to have decimal commas. Write 0.5 for 0,5")
     return nodes, end
-
-
-def _line(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1

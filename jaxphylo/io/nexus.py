@@ -14,6 +14,7 @@ from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted, quoted
 from jaxphylo.io.newick import noting_choice, read_first_tree
 from jaxphylo.io.records import SEVERAL_ALIGNMENTS, Records, Rows, fill_from_first_row, join_blocks
+from jaxphylo.io.text import line_number
 
 _Commands = dict[str, list[str]]  # each command's arguments, for every time that it occurs
 
@@ -83,7 +84,7 @@ def _statements(text: str) -> Iterator[str]:
             depth = 1
             while depth:
                 if not (bracket := _BRACKET.search(text, position)):
-                    line = text.count("\n", 0, special.start()) + 1
+                    line = line_number(text, special.start())
                     raise InputError(f"the comment that opens on line {line} never ends. Close it with ']'.")
                 depth, position = depth + (1 if bracket.group() == "[" else -1), bracket.end()
             parts.append(" ")
@@ -108,12 +109,12 @@ def _commands(text: str) -> _Commands:
     return commands
 
 
-def _unquoted(word: str) -> str:
+def unquoted(word: str) -> str:
     return word[1:-1].replace("''", "'") if len(word) > 1 and word[0] == word[-1] == "'" else word
 
 
 def _taxa(commands: _Commands) -> list[str]:
-    return [_unquoted(word) for labels in commands["taxlabels"][:1] for word in _WORD.findall(labels)]
+    return [unquoted(word) for labels in commands["taxlabels"][:1] for word in _WORD.findall(labels)]
 
 
 def _as_iupac(match: re.Match[str]) -> str:
@@ -131,7 +132,7 @@ def _matrix_rows(matrix: str, settings: dict[str, str], taxa: list[str]) -> Rows
             )
         rows = join_blocks(zip(cycle(taxa), map("".join, lines)))
     elif interleaved:
-        rows = join_blocks((_unquoted(name), "".join(pieces)) for name, *pieces in lines)
+        rows = join_blocks((unquoted(name), "".join(pieces)) for name, *pieces in lines)
     else:
         rows = _sequential_rows([word for words in lines for word in words], sites)
     for name, row in rows:
@@ -155,7 +156,7 @@ def _sequential_rows(words: list[str], sites: int) -> Rows:
         index = start
         while index < len(words) and (not length or length + len(words[index]) <= sites):
             length, index = length + len(words[index]), index + 1
-        rows.append((_unquoted(name), "".join(words[start:index])))
+        rows.append((unquoted(name), "".join(words[start:index])))
     return rows
 
 
@@ -164,7 +165,7 @@ def _first_tree(commands: _Commands) -> Tree:
     name = _TREE_NAME.match(statement)
     tree = read_first_tree(statement[name.end() if name else 0 :])
     if commands["translate"]:
-        words = [_unquoted(word) for word in _LIST_ITEM.findall(commands["translate"][0])]
+        words = [unquoted(word) for word in _LIST_ITEM.findall(commands["translate"][0])]
         if len(words) % 2:
             raise InputError("TRANSLATE needs a key and a name in each entry. Quote names that hold spaces.")
         names = dict(zip(words[::2], words[1::2], strict=True))

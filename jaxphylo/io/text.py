@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -11,7 +12,12 @@ from jaxphylo.core.errors import InputError
 
 MAX_BYTES = 256 * 2**20
 MAX_LINES = 5_000_000
+# Stricter than float(), which takes nan, 1_0 and the digits of other scripts.
+NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
 _GZIP_MAGIC = b"\x1f\x8b"
+# An editor hides these, and a reader would take them for part of a name, or skip their line.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_NAMES = {"\0": "a null byte", "\x1b": "a terminal's colour or escape code"}
 
 
 def read_text(path: str | os.PathLike[str]) -> tuple[str, str]:
@@ -40,11 +46,16 @@ def read_text(path: str | os.PathLike[str]) -> tuple[str, str]:
             f"{path}: line {line} is not UTF-8 text. Save it as UTF-8, plain or gzipped."
         ) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
+    if found := _CONTROL.search(text):
+        what = _CONTROL_NAMES.get(found[0], f"the control character U+{ord(found[0]):04X}")
         raise InputError(
-            f"{path}: line {line} has a null byte, so is not text. Save it as UTF-8, or copy it again."
+            f"{path}: line {line_number(text, found.start())} has {what}. Remove it, or save the file again "
+            "as plain UTF-8 text."
         )
     if text.count("\n") > MAX_LINES:
         raise InputError(f"{path}: holds more than the limit of {MAX_LINES:,} lines. Split the file.")
     return text, hashlib.sha256(stored).hexdigest()
+
+
+def line_number(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1

@@ -43,3 +43,25 @@ def test_unusable_bytes_are_refused(tmp_path, monkeypatch, content, message):
 def test_a_path_that_is_no_file_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="cannot be read"):
         text.read_text(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("\x1b[31m", "colour"),
+        ("\f", "000C"),
+        ("\b", "0008"),
+        ("\x1a", "001A"),
+        ("\x7f", "007F"),
+        ("\x9b", "009B"),
+    ],
+)
+def test_a_control_character_is_refused_with_its_line(tmp_path, code, name):
+    (tmp_path / "gene").write_bytes(f">a\r\nATG\r\n>{code}b\r\nATG\r\n".encode())
+    with pytest.raises(InputError, match=f"gene: line 3 has .*{name}"):
+        text.read_text(tmp_path / "gene")
+
+
+def test_tabs_and_other_scripts_are_text(tmp_path):
+    (tmp_path / "gene").write_bytes(">é\t鼠\xa0\r\n".encode())
+    assert text.read_text(tmp_path / "gene")[0] == ">é\t鼠\xa0\n"

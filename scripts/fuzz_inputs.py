@@ -20,8 +20,8 @@ from pathlib import Path
 import gemmi
 
 import jaxphylo as jp
-from jaxphylo.io.alignments import read_alignments
-from jaxphylo.io.control import read_control
+from jaxphylo.io.alignments import read_data_sets
+from jaxphylo.io.control import read_settings
 from jaxphylo.io.model_files import read_model
 from jaxphylo.io.trees import read_trees
 from jaxphylo.sweeps.config import Config
@@ -69,7 +69,10 @@ SEEDS: dict[str, tuple[Callable, str]] = {
     "Rotamer characters": (jp.read_alignment, "2 8\ncow  ckAT1-bZ\nrat  cjAT20bY\n"),
     "PHYLIP": (jp.read_alignment, PHYLIP),
     "PHYLIP, interleaved": (jp.read_alignment, "2 9 GI\nG 2 1 2\ncow  ATGAAA\nrat  ATGAAG\n\n7\nCCC\nCAT\n"),
-    "PHYLIP, several": (partial(read_alignments, count=2), f"{PHYLIP}\n{PHYLIP}"),
+    "PHYLIP, several": (
+        lambda path: [each.read() for each in read_data_sets(path, 2)],
+        f"{PHYLIP}\n{PHYLIP}",
+    ),
     "NEXUS": (jp.read_alignment, NEXUS),
     "Clustal": (jp.read_alignment, "CLUSTAL W\n\ncow  MKP 3\nrat  M-P 2\n     * *\n\ncow  WF\nrat  WY\n"),
     "Stockholm": (jp.read_alignment, "# STOCKHOLM 1.0\n#=GF ID x\ncow MKl\nrat M-.\n\ncow PW\nrat PF\n//\n"),
@@ -80,10 +83,10 @@ SEEDS: dict[str, tuple[Callable, str]] = {
     "Model TOML": (read_model, (ROOT / "configs/hky85.toml").read_text()),
     "Model .dat": (read_model, (ROOT / "jaxphylo/data/LG.dat").read_text()),
     "Sweep TOML": (partial(Config.read, reduced=True), SWEEP),
-    "Control file": (read_control, CONTROL),
+    "Control file": (read_settings, CONTROL),
 }
 
-MARKS = [*(each.encode() for each in "()[]{}<>'\"#$:;,.=*-?/\\ \t\n\r\0\f\xa0\ufeff²٣é"), b"\xff", b"//"]
+MARKS = [*(each.encode() for each in "()[]{}<>'\"#$:;,.=*-?/\\ \t\n\r\0\f\x1b\xa0\ufeff²٣é"), b"\xff", b"//"]
 NUMBERS = [b"0", b"-1", b"1e999", b"1e-320", b"nan", b"inf", b"2147483648", b"9" * 400, b"9" * 5000]
 VALUES = [b"true", b"[]", b"{}", b"[[1]]", b"[{}]", b'""', b'"\\u0000"', b"1979-05-27", b"0x" + b"f" * 5000]
 NESTS = [(b"(", b")"), (b"[", b"]"), (b"{a=", b"}"), (b"a.", b""), (b" ", b""), (b"\n", b""), (b"'", b"")]

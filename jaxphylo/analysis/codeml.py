@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,7 @@ from jaxphylo.core.sites import find_stops, split_sites
 from jaxphylo.core.states import codon_space, protein_space
 from jaxphylo.core.wording import counted, naming
 from jaxphylo.inference.tasks import Plan, together
-from jaxphylo.io.alignments import read_alignments
-from jaxphylo.io.control import NCBI_CODES, read_control
-from jaxphylo.io.trees import read_trees
+from jaxphylo.io.control import NCBI_CODES, Control, read_control
 from jaxphylo.models.substitution import reversible_model
 
 # By `model` and `NSsites`: our name, and the parameter that `fix_omega` holds.
@@ -64,7 +62,8 @@ class CodemlResults(FitResults):
                         f"{null} against {alternative}: 2ΔlnL = {statistic:.3f}, p = "
                         f"{reference.p(statistic):.3g} ({reference})"
                     )
-        return Page(counted(len(self), "fit"), [], batch_remarks(self), verbatim=lines)
+        # A data set that fails does so once for each model.
+        return Page(counted(len(self), "fit"), [], list(dict.fromkeys(batch_remarks(self))), verbatim=lines)
 
 
 def _fit_lines(fit: FitResult) -> list[str]:
@@ -82,24 +81,16 @@ def _fit_lines(fit: FitResult) -> list[str]:
 
 def codeml(control: str | os.PathLike[str], *, seed: int = 0) -> CodemlResults:
     """Run a control file of PAML's codeml. A setting that is not implemented is refused by name."""
-    return CodemlResults(Control(control, seed).fits())
+    return CodemlResults(CodemlRun(read_control(control), seed).fits())
 
 
-class Control:
-    """Making one reads and checks everything. `names` has each fit's data set and model."""
+class CodemlRun:
+    """Making one checks that the settings suit each other. `names` has each fit's data set and model."""
 
-    def __init__(self, path: str | os.PathLike[str], seed: int = 0) -> None:
-        self.settings = settings = read_control(path)
-        with naming(os.fspath(path)):
-            self.models = [_options(settings, sites, seed) for sites in settings["NSsites"]]
-        alignments = read_alignments(
-            settings["seqfile"], settings["ndata"], "protein" if settings["seqtype"] == 2 else "codons"
-        )
-        trees = read_trees(settings["treefile"])
-        self.genes = [
-            (replace(alignment, name=alignment.name + f".tree{number}" * (len(trees) > 1)), tree)
-            for alignment, (number, tree) in product(alignments, enumerate(trees, start=1))
-        ]
+    def __init__(self, control: Control, seed: int = 0) -> None:
+        source, self.settings, self.genes = control
+        with naming(source):
+            self.models = [_options(self.settings, sites, seed) for sites in self.settings["NSsites"]]
         self.names = [
             f"{alignment.name}.{options.name}" for alignment, _ in self.genes for options in self.models
         ]
@@ -202,8 +193,11 @@ def _cleaned(alignment: Alignment, settings: dict[str, Any]) -> Alignment:
             f"{alignment.source}: every column has a gap, a stop or an ambiguity. Set cleandata = 0."
         )
     if dropped.any():
-        letters = np.array(list(map(list, alignment.rows)))
-        rows = tuple(map("".join, np.where(np.repeat(dropped, 3 if codons else 1), "-", letters)))
+        # A row has three letters for each site, or one if it is a protein.
+        rows = tuple(
+            "".join(np.where(np.repeat(dropped, len(row) // len(dropped)), "-", list(row)))
+            for row in alignment.rows
+        )
         why = "a gap, a stop or an ambiguity" if settings["cleandata"] else "a stop codon"
         note = f"Left out {counted(int(dropped.sum()), 'column')} with {why}. Sites keep the input's numbers."
         alignment = replace(alignment, rows=rows, as_written=rows, notes=(*alignment.notes, note))

@@ -20,13 +20,12 @@ def codeml(
     """Run a codeml control file. Its outfile is left alone; use --out for files."""
     from jaxphylo.io.control import read_control
 
-    settings = read_control(control_file)
+    control = read_control(control_file)
     reuse_freed_memory()
 
-    from jaxphylo.analysis.codeml import CodemlResults, Control
+    from jaxphylo.analysis.codeml import CodemlResults, CodemlRun
 
-    control = Control(control_file, seed)
-    batch = Batch(
-        control.names, output, GENE_SUFFIXES, [control_file, settings["seqfile"], settings["treefile"]]
-    )
-    batch.report(batch.watched(control.fits()), gene_files, CodemlResults(), whole=True)
+    run = CodemlRun(control, seed)
+    sources = [control_file, control.settings["seqfile"], control.settings["treefile"]]
+    batch = Batch(run.names, output, GENE_SUFFIXES, sources)
+    batch.report(batch.watched(run.fits()), gene_files, CodemlResults(), whole=True)

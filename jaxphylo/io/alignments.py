@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxphylo.core.alignment import Alignment
@@ -25,35 +25,58 @@ def read_alignment(path: str | os.PathLike[str], *, read_as: str | None = None) 
 
     `read_as` is "codons", "protein" or "rotamers"; by default the rows' content decides.
     """
-    return _alignment(*read_text(path), os.fspath(path), alignment_name(path), read_as)
+    (text, digest), source = read_text(path), os.fspath(path)
+    with naming(source):
+        records = _read_records(text, source)
+    return _alignment(records, alignment_name(path), read_as, source, digest)
 
 
-def read_alignments(path: str, count: int, read_as: str | None = None) -> list[Alignment]:
+@dataclass(frozen=True)
+class DataSet:
+    """One of a file's PHYLIP alignments. It is read in its turn, so that a fault in it is its alone."""
+
+    name: str
+    text: str
+    first_line: int
+    read_as: str | None
+    source: str
+    digest: str
+    notes: tuple[str, ...]
+
+    def read(self) -> Alignment:
+        with naming(self.source):
+            records = read_phylip(self.text, self.first_line)
+        noted = records._replace(notes=(*self.notes, *records.notes))
+        return _alignment(noted, self.name, self.read_as, self.source, self.digest)
+
+
+def read_data_sets(path: str, count: int, read_as: str | None = None) -> list[DataSet]:
     """The first few of the PHYLIP alignments in one file, as codeml's `ndata` takes them."""
-    if count == 1:
-        return [read_alignment(path, read_as=read_as)]
     text, digest = read_text(path)
     lines = text.split("\n")
     starts = [number for number, line in enumerate(lines) if HEADER.fullmatch(line)]
     if len(starts) < count:
         raise InputError(
-            f"{path}: it has {counted(len(starts), 'PHYLIP header')}, and ndata = {count}. Correct ndata."
+            f"{path}: it has {counted(len(starts), 'PHYLIP header')}, and ndata = {count}. Correct ndata, or "
+            "begin each data set with its numbers of rows and sites."
         )
+    name = alignment_name(path)
+    notes = (f"Read the first {count:,} of the file's {len(starts):,} data sets.",) * (len(starts) > count)
     return [
-        _alignment(
+        DataSet(
+            f"{name}.{number}",
             "\n".join(lines[start:end]),
-            digest,
-            f"{path}, data set {number}",
-            f"{alignment_name(path)}.{number}",
+            start + 1,
             read_as,
+            f"{path}, data set {number}",
+            digest,
+            notes,
         )
         for number, start, end in zip(range(1, count + 1), starts, [*starts[1:], None], strict=False)
     ]
 
 
-def _alignment(text: str, digest: str, source: str, name: str, read_as: str | None) -> Alignment:
-    with naming(source):
-        records = _read_records(text, source)
+def _alignment(records: Records, name: str, read_as: str | None, source: str, digest: str) -> Alignment:
     alignment = Alignment.from_rows(
         records.rows, name, read_as or records.read_as, source=source, digest=digest
     )

@@ -1,14 +1,22 @@
 """Read codeml's control file, and refuse by name what is not implemented."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.wording import naming, quoted
+from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import counted, naming, quoted
+from jaxphylo.io.alignments import DataSet, read_alignment, read_data_sets
 from jaxphylo.io.text import read_text
+from jaxphylo.io.trees import read_trees
 
+MOST_GENES = 1_000_000
 # By `icode`.
 NCBI_CODES = (1, 2, 3, 4, 5, 6, 9, 10, 12, 13, 15)
 _FILES = ("seqfile", "treefile", "aaRatefile")
@@ -23,7 +31,7 @@ _CHOICES: dict[str, tuple[int, ...] | range] = {
     "CodonFreq": range(4),
     "icode": range(len(NCBI_CODES)),
     "ncatG": (4, *range(33)),
-    "ndata": range(1, 1_000_001),
+    "ndata": range(1, MOST_GENES + 1),
     "fix_blength": (0, 1, 2, -1),
     **dict.fromkeys(("fix_kappa", "fix_omega", "getSE", "cleandata"), (0, 1)),
     "fix_alpha": (1, 0),
@@ -34,7 +42,35 @@ _CHOICES: dict[str, tuple[int, ...] | range] = {
 _INSTEAD = {"RateAncestor": " Then use `jaxphylo ancestors`.", "runmode": " To search, use `jaxphylo tree`."}
 
 
-def read_control(path: str | os.PathLike[str]) -> dict[str, Any]:
+class Control(NamedTuple):
+    """A control file with its data. `genes` pairs each data set with each tree, in codeml's order."""
+
+    source: str
+    settings: dict[str, Any]
+    genes: list[tuple[Alignment | DataSet, Tree]]
+
+
+def read_control(path: str | os.PathLike[str]) -> Control:
+    settings = read_settings(path)
+    file, count = settings["seqfile"], settings["ndata"]
+    read_as = "protein" if settings["seqtype"] == 2 else "codons"
+    data_sets: Sequence[Alignment | DataSet] = (
+        read_data_sets(file, count, read_as) if count > 1 else [read_alignment(file, read_as=read_as)]
+    )
+    trees = read_trees(settings["treefile"])
+    if len(data_sets) * len(trees) > MOST_GENES:
+        raise InputError(
+            f"{path}: {counted(count, 'data set')} on {counted(len(trees), 'tree')} pass the limit of "
+            f"{MOST_GENES:,} pairs. Every data set is fitted on every tree, so give fewer trees."
+        )
+    genes = [
+        (replace(rows, name=rows.name + f".tree{number}" * (len(trees) > 1)), tree)
+        for rows, (number, tree) in product(data_sets, enumerate(trees, start=1))
+    ]
+    return Control(os.fspath(path), settings, genes)
+
+
+def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Every setting, with codeml's default for any that is left out. `NSsites` is a list."""
     text, _ = read_text(path)
     names = {name.lower(): name for name in (*_FILES, *_IGNORED, *_NUMBERS, *_CHOICES)}

@@ -14,8 +14,9 @@ from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import naming
-from jaxphylo.io.alignments import read_alignment
+from jaxphylo.io.alignments import DataSet, read_alignment
 from jaxphylo.io.newick import Node, assemble, split_labels
+from jaxphylo.io.nexus import unquoted
 from jaxphylo.io.records import Rows
 from jaxphylo.io.trees import parse_newick, read_tree
 
@@ -24,6 +25,8 @@ def as_alignment(alignment: Any, *, read_as: str | None = None) -> Alignment:
     """From ours, a path, a mapping of names to sequences, a Biopython alignment, or SeqRecords."""
     if isinstance(alignment, str | os.PathLike):
         return read_alignment(alignment, read_as=read_as)
+    if isinstance(alignment, DataSet):
+        alignment = alignment.read()
     if not isinstance(alignment, Alignment):
         return Alignment.from_rows(_rows_of(alignment), read_as=read_as)
     if read_as is None:
@@ -87,7 +90,7 @@ def _nodes_of(root: Any) -> list[Node]:
     pending = [(root, -1)]
     while pending:
         clade, parent = pending.pop()
-        name, labels = split_labels(clade.name or "")
+        name, labels = split_labels(unquoted(clade.name or ""))  # Bio.Nexus leaves the quotes on
         if labels and not name and not clade.clades:
             raise InputError(
                 f"Biopython kept only the label {labels[0]} of a tip's name. Use read_tree instead."

@@ -157,10 +157,10 @@ _LAYOUTS: dict[str, Callable[[_Dialect, int], tuple[Rows, int]]] = {
 }
 
 
-def read_phylip(text: str) -> Records:
-    """Read text whose first line matches `HEADER`."""
+def read_phylip(text: str, first_line: int = 1) -> Records:
+    """Read text whose first line matches `HEADER`, and has this number in its file."""
     first, *lines = (
-        _Line(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()
+        _Line(number, line) for number, line in enumerate(text.split("\n"), first_line) if line.strip()
     )
     header = HEADER.fullmatch(first.text)
     assert header

@@ -54,6 +54,25 @@ def test_ndata_cleandata_and_fixed_lengths(control):
     assert fits[0].lnL == pytest.approx(fits[1].lnL, abs=1e-4)
 
 
+def test_a_bad_data_set_fails_alone_and_names_its_line_in_the_file(control):
+    short = [*CODONS.rows[:2], CODONS.rows[2][:-1], *CODONS.rows[3:]]
+    protein = CODONS.translate().rows
+    fits = jp.codeml(control("ndata = 3; CodonFreq = 2", [protein, short, CODONS.rows, protein]))
+    assert [(fit.name, fit.status) for fit in fits[:2]] == [("in.1", "failed"), ("in.2", "failed")]
+    assert f"data set 2: row {CODONS.names[2]!r} (line 13)" in fits[1].message
+    assert (fits[2].name, round(fits[2].lnL, 2)) == ("in.3", -906.02)
+    assert "Read the first 3 of the file's 4 data sets." in fits[2].notes
+
+
+def test_cleandata_drops_the_same_sites_from_codon_and_protein_rows(control, tmp_path):
+    mixed = CODONS.translate(rows=CODONS.names[-1])
+    path, found = control("cleandata = 1; CodonFreq = 2"), []
+    for rows in (mixed.rows, [*(f"AAA{row}" for row in mixed.rows[:-1]), f"-{mixed.rows[-1]}"]):
+        (tmp_path / "in.phy").write_text(jp.Alignment.from_rows(zip(mixed.names, rows, strict=True)).fasta())
+        found.append(jp.codeml(path)[0].lnL)
+    assert found[0] == pytest.approx(found[1], abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

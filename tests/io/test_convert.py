@@ -54,3 +54,8 @@ def test_a_name_that_biopython_lost_is_refused():
 def test_other_values_are_refused(convert, value):
     with pytest.raises(InputError):
         convert(value)
+
+
+def test_the_quotes_that_biopython_leaves_on_a_nexus_name_are_dropped():
+    tree = Phylo.read(io.StringIO("#NEXUS\nbegin trees; tree t = (('Bos taurus',b),c); end;"), "nexus")
+    assert as_tree(tree).tip_names == ("Bos taurus", "b", "c")

@@ -10,6 +10,8 @@ from jaxphylo.io.newick import read_first_tree
 from jaxphylo.io.records import Records, Rows
 
 _START = re.compile(r"(?:\s*+[;#].*+)*+\s*+>")
+# PIR differs in a line of description under each header, whose letters would pass for residues.
+_PIR = re.compile(r"\s*+>(?:[PF]1|[DR][LC]|N[13]|XX);.*+\n[ \t]*+[^\s>*][^\n*]*+\n[^>*]*+\*")
 _INSERTED = string.ascii_lowercase + "."
 _MATCH_COLUMNS = re.compile(r"[*?-]*+[A-Z][A-Z*?-]*+")
 _DROP_INSERTIONS = str.maketrans("", "", _INSERTED)
@@ -27,6 +29,11 @@ def read_fasta(text: str, *, named_a2m: bool = False) -> Records:
 
 def split_fasta(text: str) -> Records:
     """A row's name is its whole header line. White space is kept, since it may separate tokens."""
+    if _PIR.match(text):
+        raise InputError(
+            "this is PIR, with a description under each header. To make it FASTA, remove those lines, and "
+            "the code and ';' before each name."
+        )
     entries: list[tuple[str, list[str]]] = []
     tree = None
     lines = text.split("\n")

@@ -12,15 +12,23 @@ import numpy as np
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.protein import LONGEST_LINK, Atoms, Protein, Residue
 from jaxphylo.core.wording import counted, first_few, naming, quoted
-from jaxphylo.io.text import read_text
+from jaxphylo.io.text import NUMBER, line_number, read_text
 
-_MMCIF = re.compile(r"^[ \t]*_atom_site\.", re.MULTILINE)
+MAX_CHAINS = 20_000
+MAX_RESIDUE_ATOMS = 10_000
+
+_MMCIF = re.compile(r"^[ \t]*_atom_site\.", re.MULTILINE | re.IGNORECASE)
 # Before 1996, columns 73–80 held the entry's name and a line number, where the element now is.
 _OLD_LAYOUT = re.compile(r"^(?:ATOM  |HETATM).{73}\d", re.MULTILINE)
+_USUAL_COLUMNS = r"[ -~]{24}(?:[ 0-9-]{4}\.[0-9]{3}){3}"
 _UNUSUAL_ATOM = re.compile(
-    r"^(?!(?:ATOM |HETAT)[ -~]{25}(?:[ 0-9-]{4}\.[0-9]{3}){3})[ \t\ufeff]*+(?:ATOM\s|HETATM).*", re.MULTILINE
+    rf"^(?!(?:ATOM |HETAT)[ -~]{_USUAL_COLUMNS})(?:[ \t\ufeff]++(?:ATOM\s|HETATM)|(?i:ATOM|HETA)).*",
+    re.MULTILINE,
 )
-_COORDINATE = re.compile(r" *+[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)? *+")
+_BURIED_ATOM = re.compile(rf"^(?!REM|[#! ])(.+?)(?:ATOM  |HETATM){_USUAL_COLUMNS}", re.MULTILINE)
+_END = re.compile(r"^END\b", re.MULTILINE)
+_ATOM = re.compile(r"\n(?:ATOM|HETATM)")
+_COORDINATE = re.compile(rf" *+{NUMBER.pattern} *+")
 _SUFFIXES = re.compile(r"(?<=.)(?:\.(?:pdb\d*|ent|cif|mmcif|pdbx|txt))?(?:\.gz)?$", re.IGNORECASE)
 # Force fields name a residue by its protonation.
 _PROTONATED = {
@@ -58,9 +66,11 @@ def split_chain(spec: str | os.PathLike[str]) -> tuple[str, str | None]:
 
 def parse_structure(text: str, digest: str, source: str, chain: str | None) -> Protein:
     with naming(source):
-        structure = _parse(text)
-        notes = [f"Used the first of {len(structure)} models."] * (len(structure) > 1)
+        structure, notes = _parse(text)
+        notes += [f"Used the first of {len(structure)} models."] * (len(structure) > 1)
         del structure[1:]
+        _check_size(structure[0])
+        structure.merge_chain_parts()
         with_alternatives = {
             each.name
             for each in structure[0]
@@ -87,12 +97,15 @@ def parse_structure(text: str, digest: str, source: str, chain: str | None) -> P
     return Protein(name, sequence, coordinates, _atoms(chosen, residues), source, digest, tuple(notes))
 
 
-def _parse(text: str) -> gemmi.Structure:
+def _parse(text: str) -> tuple[gemmi.Structure, list[str]]:
+    """With notes on what gemmi leaves out."""
     if not (is_mmcif := _MMCIF.search(text)):
         _check_columns(text)
     try:
         if is_mmcif:
-            structure = gemmi.read_structure_string(text, format=gemmi.CoorFormat.Mmcif)
+            structure = gemmi.read_structure_string(
+                text, merge_chain_parts=False, format=gemmi.CoorFormat.Mmcif
+            )
         else:
             structure = gemmi.read_pdb_string(text, max_line_length=72 if _OLD_LAYOUT.search(text) else 0)
     except (RuntimeError, ValueError) as error:
@@ -100,22 +113,46 @@ def _parse(text: str) -> gemmi.Structure:
             f"not valid PDB or mmCIF ({quoted(str(error), 200)}). Fetch or save it again."
         ) from None
     if not len(structure) or not len(structure[0]):
-        raise InputError("there are no atoms. Give a structure as PDB or mmCIF, or a sequence as FASTA.")
-    structure.merge_chain_parts()
-    return structure
+        raise InputError(
+            "_atom_site needs rows with id, type_symbol, label_alt_id, label_asym_id and Cartn_x, y and z. "
+            "Add what is missing, or save the file as PDB."
+            if is_mmcif
+            else "there are no atoms. Give a structure as PDB or mmCIF, or a sequence as FASTA."
+        )
+    if not is_mmcif and (end := _END.search(text)) and _ATOM.search(text, end.end()):
+        return structure, [f"Ignored the atoms after END on line {line_number(text, end.start())}."]
+    return structure, []
 
 
 def _check_columns(text: str) -> None:
-    """gemmi skips an indented atom, and reads whatever it can of a shifted coordinate, or else 0."""
+    """gemmi skips an atom that does not begin its line, and reads what it can of a shifted number, or 0."""
+    if found := _BURIED_ATOM.search(text):
+        raise InputError(
+            f"line {line_number(text, found.start())} has {quoted(found[1], 30)} before an atom's record. "
+            "Begin a line with each ATOM or HETATM, or with REMARK to leave the atom out."
+        )
     for found in _UNUSUAL_ATOM.finditer(text):
         line = found.group()[:54]
         numbers = all(_COORDINATE.fullmatch(line[start : start + 8]) for start in (30, 38, 46))
-        if not (numbers and line.isascii() and line[0] in "AH"):
-            number = text.count("\n", 0, found.start()) + 1
+        if not (numbers and line.isascii() and line[0] in "AHah"):
+            number = line_number(text, found.start())
             raise InputError(
                 f"line {number}, {quoted(line)}, is not in PDB's fixed columns, with x, y and z in 31–54. "
                 "Restore its spaces, or fetch the file again."
             )
+
+
+def _check_size(model: gemmi.Model) -> None:
+    """gemmi's time to merge chains, and to drop alternatives, grows with the squares of these."""
+    if len(model) > MAX_CHAINS:
+        raise InputError(
+            f"it passes the limit of {MAX_CHAINS:,} chains or pieces of chains. Save the chain that you need."
+        )
+    if large := next((each for chain in model for each in chain if len(each) > MAX_RESIDUE_ATOMS), None):
+        raise InputError(
+            f"residue {large.seqid} passes the limit of {MAX_RESIDUE_ATOMS:,} atoms. Number the residues, or "
+            "save the protein alone."
+        )
 
 
 def _alpha_carbon(residue: gemmi.Residue) -> gemmi.Atom:
@@ -130,17 +167,23 @@ def _letter(residue: gemmi.Residue, parents: dict[str, str]) -> str:
 
 
 def _amino_acids(chain: gemmi.Chain, parents: dict[str, str]) -> Iterator[gemmi.Residue]:
-    """A HETATM is a residue only if it is linked to one, since ligands can be amino acids too."""
+    """A HETATM or an unknown lone CA may be a ligand, so is a residue only if it is linked to one."""
+
+    def is_amino_acid(residue: gemmi.Residue) -> bool:
+        return bool(
+            _letter(residue, parents) or (residue.find_atom("N", "*") and residue.find_atom("C", "*"))
+        )
+
     candidates = [
         residue
         for residue in chain
-        if _alpha_carbon(residue)
-        and (_letter(residue, parents) or (residue.find_atom("N", "*") and residue.find_atom("C", "*")))
+        if _alpha_carbon(residue) and (is_amino_acid(residue) or (len(residue) == 1 and residue.name != "CA"))
     ]
     for index, residue in enumerate(candidates):
         neighbours = candidates[max(index - 1, 0) : index] + candidates[index + 1 : index + 2]
         here = _alpha_carbon(residue).pos
-        if residue.het_flag != "H" or any(here.dist(_alpha_carbon(n).pos) < LONGEST_LINK for n in neighbours):
+        certain = residue.het_flag != "H" and is_amino_acid(residue)
+        if certain or any(here.dist(_alpha_carbon(n).pos) < LONGEST_LINK for n in neighbours):
             yield residue
 
 

@@ -10,7 +10,8 @@ from Bio.Seq import Seq
 from Bio.SeqRecord import SeqRecord
 
 import jaxphylo as jp
-from jaxphylo.io.proteins import as_protein, as_proteins
+from jaxphylo.io import structures
+from jaxphylo.io.proteins import as_protein, as_proteins, named_proteins
 from jaxphylo.io.structures import pdb_text
 
 ALPHA, BETA = list(jp.example_structures().values())[:2]
@@ -44,6 +45,8 @@ AS_SAVED = {
     "gzip": gzip.compress(TEXT.encode()),
     "windows": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "mmcif": mmcif(),
+    "mmcif with tags in capitals": mmcif().replace("_atom_site", "_ATOM_SITE"),
+    "atoms in remarks": f"REMARK {LINES[0]}\n#{LINES[0]}\n{TEXT}",
     "coordinates to the left": "".join(f"{line[:30]}{line[31:54]} \n" for line in LINES),
     "old layout": edited(72, "2HHB 123"),
     "old layout with elements": edited(72, "0057 C84"),
@@ -88,12 +91,70 @@ def test_different_chains_must_be_chosen_between(tmp_path):
         (TEXT.replace("  10.599", "********"), "line 2, .* fixed columns"),
         (TEXT.replace(" CA  LEU", "\xa0CA  LEU"), "line 2, .* fixed columns"),
         (TEXT.replace("\nATOM", "\n ATOM", 1), "line 2, .* fixed columns"),
+        (TEXT.replace("10.599", "10,599").replace("ATOM", "atom"), "line 2, .* fixed columns"),
+        (TEXT.replace("\nATOM", "\n\x1b[31mATOM", 1), "line 2 has a terminal's colour"),
+        (TEXT.replace("\nATOM", "\n^[[31m^[[KATOM", 1), "line 2 has .* before an atom"),
+        (TEXT.replace("\nATOM", "\n\u200bATOM", 1), "line 2 has .* before an atom"),
+        (TEXT.replace("\nATOM", "ATOM", 1), "line 1 has .* before an atom"),
+        (mmcif().replace("type_symbol", "other"), "_atom_site needs"),
     ],
     ids=lambda value: value[:20],
 )
 def test_unusable_files_name_the_cause(tmp_path, text, message):
     with pytest.raises(jp.InputError, match=message):
         read(tmp_path, text)
+
+
+def test_atoms_after_end_are_left_out_with_a_note(tmp_path):
+    protein = read(tmp_path, f"{TEXT}END\n{pdb_text(BETA)}")
+    assert protein.fingerprint == ALPHA.fingerprint
+    assert protein.notes == ("Ignored the atoms after END on line 142.",)
+    assert read(tmp_path, f"{TEXT}END\n").notes == ()
+
+
+def test_an_unknown_residue_of_a_trace_is_x_and_an_unknown_ion_is_none(tmp_path):
+    ion = edited(17, "CA2 A 201      90.000", LINES[:1])
+    text = edited(0, "", LINES[:5]) + edited(17, "XYZ", LINES[5:6]) + edited(0, "", LINES[6:]) + ion
+    assert read(tmp_path, text).sequence == f"{ALPHA.sequence[:5]}X{ALPHA.sequence[6:]}"
+
+
+@pytest.mark.parametrize("limit", ["MAX_CHAINS", "MAX_RESIDUE_ATOMS"])
+def test_a_structure_is_read_up_to_its_limits(tmp_path, monkeypatch, limit):
+    text = AS_SAVED["identical chains"] + edited(12, " CB ", edited(21, "B", LINES[-1:]).splitlines())
+    monkeypatch.setattr(structures, limit, 2)
+    assert read(tmp_path, text).fingerprint == ALPHA.fingerprint
+    monkeypatch.setattr(structures, limit, 1)
+    with pytest.raises(jp.InputError, match="limit of 1 "):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("row", "sequence"),
+    [("ckAT1bZ0", "LFAGVLIV"), ("L3 F2 A G", "LFAG"), ("1 MKVllaagIV\n11 MK", "MKVLLAAGIVMK")],
+)
+def test_a_sequence_of_rotamers_is_read_as_its_amino_acids(tmp_path, row, sequence):
+    (tmp_path / "one.fasta").write_text(f">a\n{row}\n")
+    assert as_protein(tmp_path / "one.fasta").sequence == sequence
+
+
+@pytest.mark.parametrize("reader", [as_proteins, jp.read_alignment])
+def test_pirs_description_is_not_taken_for_residues(tmp_path, reader):
+    (tmp_path / "one.pir").write_text(">P1;a\nsequence\nMKVLLA*\n")
+    with pytest.raises(jp.InputError, match="PIR"):
+        reader(tmp_path / "one.pir")
+    (tmp_path / "one.pir").write_text(">P1;a\n\nMKV\nLLA*\n")
+    assert reader(tmp_path / "one.pir")
+
+
+def test_one_of_biopythons_objects_is_one_protein_whatever_its_id():
+    chain = PDBParser().get_structure("hémoglobine", io.StringIO(TEXT))[0]["A"]
+    assert [each.fingerprint for each in named_proteins(chain)] == [ALPHA.fingerprint]
+    assert [each.sequence for each in named_proteins(SeqRecord(Seq("VLSPA")))] == ["VLSPA"]
+
+
+def test_proteins_with_one_name_are_numbered():
+    records = [SeqRecord(Seq("VLSPA"), name) for name in ("a", "a_2", "a", "a")]
+    assert [each.name for each in named_proteins(records, {"a_4"})] == ["a", "a_2", "a_3", "a_5"]
 
 
 def test_sequences_and_biopythons_objects_are_proteins(tmp_path):

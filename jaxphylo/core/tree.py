@@ -46,9 +46,10 @@ class Tree:
         given = cls(
             np.asarray(parents, dtype=int), tuple(names), np.asarray(lengths, dtype=float), tuple(labels)
         )
-        pending = np.flatnonzero(given.parents < 0)[:1].tolist()
+        in_range = (given.parents < len(names)).all()
+        pending = np.flatnonzero(given.parents < 0)[:1].tolist() if in_range else []
         order = []
-        while pending and given.parents.max() < len(names):
+        while pending:
             order.append(pending.pop())
             pending += given.children[order[-1]]
         if not order or len(order) != len(names):

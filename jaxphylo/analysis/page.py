@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from jaxphylo.core.showing import unwrapped
+from jaxphylo.core.showing import unwrapped, without_math
 
 Rows = list[list[str]]
 WIDTH = 100
@@ -46,8 +46,7 @@ class Page(NamedTuple):
             *(f"<p>{escape(text)}</p>" for text in (more, *self.paragraphs[:most], *self.notes) if text),
             *([unwrapped(escape("\n".join(self.verbatim)))] if self.verbatim else []),
         ]
-        # The classes keep MathJax from reading a name with two dollar signs as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return without_math("".join(parts))
 
 
 class Shown:

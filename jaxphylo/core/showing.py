@@ -23,6 +23,11 @@ _COLOUR_OF = {letter: colour for letters, colour in _COLOURS.items() for letter 
 _LINE, _WIDTH = 16, 420
 
 
+def without_math(html: str) -> str:
+    """MathJax would read a name with two dollar signs as a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
 def unwrapped(html: str) -> str:
     """Notebooks wrap even preformatted text, which would take columns apart."""
     style = "white-space:pre;word-wrap:normal;word-break:normal;overflow-x:auto;line-height:1.25"
@@ -47,7 +52,7 @@ def alignment_html(title: str, names: Sequence[str], sites: Sequence[Sequence[tu
         for name, row in zip(names, sites, strict=True)
     ]
     body = unwrapped("\n".join(lines))
-    return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b>{body}</div>'
+    return without_math(f"<b>{escape(title)}</b>{body}")
 
 
 def tree_html(tree: "Tree") -> str | None:
@@ -69,4 +74,4 @@ def tree_html(tree: "Tree") -> str | None:
         f'<svg {size} fill="currentColor"><path d="{elbows}" fill="none" '
         f'stroke="currentColor"/>{labels}</svg>'
     )
-    return f'<div class="tex2jax_ignore mathjax_ignore">{drawing}</div>'
+    return without_math(drawing)

@@ -3,8 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import jaxphylo as jp
+from jaxphylo.core.chi import chi1_angles
+from jaxphylo.io.trees import parse_newick
 
 FUZZ = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "fuzz_inputs.py"))
 
@@ -42,6 +45,21 @@ def test_reordering_columns_changes_nothing(gene):
     shuffled = np.random.default_rng(3).permutation(sites, axis=1)
     reordered = {name: "".join(row.ravel()) for name, row in zip(rows, shuffled, strict=True)}
     assert log_likelihood(reordered, tree, model) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_moving_a_structure_rigidly_changes_no_side_chain(seed):
+    protein, rng = jp.example_structures("cytochromes")["horse"], np.random.default_rng(seed)
+    moved = protein.moved(Rotation.random(rng=rng).as_matrix(), rng.uniform(-500, 500, 3))
+    assert chi1_angles(moved) == pytest.approx(chi1_angles(protein), abs=1e-6, nan_ok=True)
+    assert jp.rotamers([moved]).rows == jp.rotamers([protein]).rows
+
+
+def test_any_names_come_back_from_newick():
+    tree, rng = jp.example("lysozyme")[1], np.random.default_rng(4)
+    for _ in range(50):
+        names = tuple("".join(rng.choice(list("'\"()[]{}<>/\\=#$:;,_1é"), 4)) + str(tip) for tip in tree.tips)
+        assert parse_newick(tree.with_tip_names(names).newick()).tip_names == names
 
 
 @pytest.mark.parametrize("form", list(FUZZ["SEEDS"]))

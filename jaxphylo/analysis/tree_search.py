@@ -155,9 +155,7 @@ def _basis(fitted: Fitted) -> Basis:
     count, frequencies = np.size(terms.is_omega), np.asarray(terms.frequencies)
     values, vectors = spectrum_of(rate_matrix(fitted.point[:count], terms, np), frequencies)
     rates = gamma_rates(fitted.point[count], fitted.process.gamma_series, np)
-    return Basis(
-        rates[:, None, None] * values, frequencies[:, None] * vectors, np.ascontiguousarray(vectors.T)
-    )
+    return Basis(rates[:, None, None] * values, np.ascontiguousarray(vectors.T * frequencies), vectors)
 
 
 def _edge_vectors(
@@ -165,7 +163,7 @@ def _edge_vectors(
 ) -> Plan[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     blocks = list(fitted.blocks(np.arange(len(fitted.tree.parents) - 1)))
     nodes, size = np.shape(blocks[0].rows)
-    shape = (2 * nodes, len(np.asarray(basis.values)), size * len(blocks), len(np.asarray(basis.into)))
+    shape = (2 * nodes, len(np.asarray(basis.values)), len(np.asarray(basis.into)), size * len(blocks))
     if 16 * np.prod(shape) > MOST_BYTES:
         raise InputError(
             f"{dataset.alignment.source}: this search needs over the limit of {MOST_BYTES >> 30} GB. "
@@ -175,8 +173,8 @@ def _edge_vectors(
     # XLA shares an array among jobs, and does not copy it, only if it starts at a multiple of 64 bytes.
     room = np.empty(np.prod(shape) + 8)
     far = room[-room.ctypes.data % 64 // 8 :][: np.prod(shape)].reshape(shape)
-    np.concatenate([vectors for vectors, _ in parts], axis=2, out=far)
-    counts = pad_to(dataset.counts, shape[2:3])
+    np.concatenate([vectors for vectors, _ in parts], axis=3, out=far)
+    counts = pad_to(dataset.counts, shape[3:])
     return far, np.concatenate([logs for _, logs in parts], axis=1) @ counts, counts
 
 

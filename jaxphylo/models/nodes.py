@@ -76,7 +76,7 @@ def edge_vectors() -> Callable[[Block], tuple[Array, Array]]:
         sizes = jnp.maximum(far.max(-1), TINY)
         logs = jnp.stack([log_scales, totals[:, None] - log_scales], axis=2) + jnp.log(sizes)
         far *= (jnp.exp(logs - logs.max(0)) / sizes)[..., None]
-        return jax.lax.collapse(jnp.moveaxis(far, 0, 2), 0, 2), jax.lax.collapse(logs.max(0), 0, 2)
+        return jax.lax.collapse(jnp.moveaxis(far, 0, 2).mT, 0, 2), jax.lax.collapse(logs.max(0), 0, 2)
 
     return program
 

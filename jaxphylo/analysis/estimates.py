@@ -5,20 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxphylo.analysis.omega_scan import other_omega_peaks
 from jaxphylo.analysis.problem import Problem
 from jaxphylo.analysis.result import Estimate
 from jaxphylo.analysis.short_branches import try_other_placements
-from jaxphylo.inference.climbing import climb_from_each
 from jaxphylo.inference.intervals import Interval, profile_interval, score_errors
 from jaxphylo.inference.tasks import Plan, Summit, Vector, highest, together
 from jaxphylo.models.omega_classes import proportions
 from jaxphylo.models.parameters import OMEGA, Parameter
 from jaxphylo.models.process import omega_classes
 
-# From proteins, ω's profile is flat below 0.001 and above 100, and can have two peaks between.
-OMEGA_GRID = (OMEGA.low, 0.002, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 15.0, OMEGA.high)
-# A grid point is only a rough guess at the profile, so a local peak this far down is still climbed.
-PEAK_MARGIN = 8.0
 # A gain below this is rounding, not a better optimum.
 REAL_GAIN = 1e-3
 
@@ -44,36 +40,11 @@ def search(problem: Problem, scan_omega: bool, start: Vector | None = None) -> P
     peaks = yield from together(map(problem.optimum, [start, *problem.random_starts()]))
     spent = 0
     if scan_omega:
-        others, spent = yield from _other_omega_peaks(problem, highest(peaks))
+        others, spent = yield from other_omega_peaks(problem, highest(peaks))
         peaks += others
     spent += sum(summit.evaluations for summit in peaks)
     top = yield from try_other_placements(problem, highest(peaks)._replace(evaluations=spent))
     return Optimum(top, tuple(peaks), int(top.evaluations))
-
-
-def _other_omega_peaks(problem: Problem, top: Summit) -> Plan[tuple[list[Summit], int]]:
-    index = problem.index(OMEGA)
-    points = np.tile(top.point, (len(OMEGA_GRID), 1))
-    points[:, index] = np.log(OMEGA_GRID)
-    probes = [problem.climb.holding(index, point, budget=1) for point in points]
-    grid = yield from climb_from_each(probes, len(probes), small=False)
-    spent = len(grid)
-    # The expected gain is only a guess, so a point that might come near the top takes a step to check it.
-    doubtful = [
-        i for i, s in enumerate(grid) if s.gain > 0.1 and s.value + 3 * s.gain > top.value - PEAK_MARGIN
-    ]
-    stepped = yield [problem.climb.holding(index, points[i], tolerance=0.1, budget=2) for i in doubtful]
-    for i, summit in zip(doubtful, stepped, strict=True):
-        grid[i], spent = summit, spent + summit.evaluations
-    ordered = sorted([top, *grid], key=lambda summit: summit.point[index])
-    heights = [-np.inf, *(s.value + s.gain if np.isfinite(s.value) else -np.inf for s in ordered), -np.inf]
-    starts = [
-        summit.point
-        for summit, left, height, right in zip(ordered, heights, heights[1:], heights[2:], strict=False)
-        if height > max(left, right, top.value - PEAK_MARGIN)
-        and abs(summit.point[index] - top.point[index]) > 0.5
-    ]
-    return (yield from together(map(problem.optimum, starts))), spent
 
 
 def find_errors(problem: Problem, optimum: Optimum, parameters: list[Parameter]) -> Plan[Errors]:

@@ -220,15 +220,9 @@ def _proposal(problem: Problem, point: Vector, sketch: Climb, summit: Summit) ->
         moved[first:] = np.maximum(np.sqrt(wanted / clocks(moved, problem.process)), 0.1 * steps[first:])
     moved[problem.index(SCALE)] += summit.point[-1]
     free = np.flatnonzero(sketch.ascent.steps[:-1])
-    nearby = yield from climb_from_each(
-        [
-            sketch.probe(summit.point),
-            *[sketch.probe(summit.point + 1e-3 * (np.arange(len(summit.point)) == each)) for each in free],
-        ],
-        SLOTS,
-        small=True,
-    )
-    for index, probe in zip(free, nearby[1:], strict=True):
+    nudged = summit.point + 1e-3 * np.eye(len(summit.point))[free]
+    nearby = yield from climb_from_each(list(map(sketch.probe, nudged)), SLOTS, small=True)
+    for index, probe in zip(free, nearby, strict=True):
         curvature = (summit.gradient[index] - probe.gradient[index]) / 1e-3
         steps[own.start + index] = 1 / np.sqrt(abs(curvature) + 0.05)
     return problem.within(moved), steps

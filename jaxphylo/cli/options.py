@@ -32,13 +32,14 @@ Seed = Annotated[int, Option(help="Fixes every random choice.")]
 TreeFile = Annotated[
     str | None, Option(metavar="FILE", help="By default the alignment's own, else one is made.")
 ]
+MaskStops = Annotated[bool, Option("--mask-stops", help="Read stops inside a row as missing.")]
 ReadAs = Annotated[str | None, Option(help="codons, protein or rotamers, if the letters mislead.")]
 
 
 @dataclass(frozen=True)
 class DataOptions:
     code: Annotated[int, Option(help="The NCBI number of the genetic code.")] = 1
-    mask_stops: Annotated[bool, Option("--mask-stops", help="Read stops inside a row as missing.")] = False
+    mask_stops: MaskStops = False
     read_as: ReadAs = None
     seed: Seed = 0
 

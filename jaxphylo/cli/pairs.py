@@ -1,7 +1,8 @@
 """`jaxphylo align` and `jaxphylo distances`, which share their options."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -59,39 +60,32 @@ def align(
     output: Output,
 ) -> None:
     """The distance, alignment and superposition of two proteins, with their uncertainty."""
-    from jaxphylo.analysis.pairs.inputs import usable
-    from jaxphylo.io.structures import structure_name
+    from jaxphylo.analysis.pairs.inputs import name_of, usable
     from jaxphylo.io.tables import file_stems
 
     checked, several = options.checked(), len(others) > 1
     if alignment and several:
         raise InputError("--alignment holds the alignment of one pair. Give only those two proteins.")
-    reference, proteins, errors, names = usable(first, checked), [], {}, []
+    reference, proteins = usable(first, checked), list[Any](others)
     for place, given in enumerate(others):
-        try:
-            proteins.append(usable(given, checked))
-            names.append(proteins[-1].name)
-        except InputError as error:
-            if not several:
-                raise
-            errors[place] = str(error)
-            names.append(structure_name(Path(given).name))
-    folders = [f"{stem}/" for stem in file_stems(names)] if several else [""]
-    sources = [alignment, *others, *(protein.source for protein in (reference, *proteins))]
+        # In a batch, a file that cannot be read fails again in its turn, and leaves a record.
+        with suppress(*[InputError] * several):
+            proteins[place] = usable(given, checked)
+    folders = [f"{stem}/" for stem in file_stems(map(name_of, proteins))] if several else [""]
+    sources = [alignment, reference.source, *(getattr(each, "source", each) for each in proteins)]
     output.claim([folder + name for folder in folders for name in PAIR_FILES], sources)
     reuse_freed_memory()
 
-    from jaxphylo.analysis.pairs.align import stream_pairs
+    from jaxphylo.analysis.pairs.align import aligned, stream_pairs
     from jaxphylo.analysis.pairs.result import FailedPair
-    from jaxphylo.analysis.provenance import provenance
+    from jaxphylo.inference.batch import run
 
-    aligned = stream_pairs([(reference, each) for each in proteins], checked, posterior, alignment)
-    results = (
-        FailedPair(f"{reference.name} vs {name}", errors[place], provenance(checked.record(), []))
-        if place in errors
-        else next(aligned)
-        for place, name in enumerate(names)
+    results: Iterator[AlignResult | FailedPair] = (
+        stream_pairs([(reference, each) for each in proteins], checked, posterior)
+        if several
+        else (run(aligned(reference, each, checked, posterior, alignment)) for each in proteins)
     )
+    failed = False
     for folder, result in zip(folders, with_progress(results, len(folders), "Aligning"), strict=True):
         if output.out:
             files: Files = {"result.json": json_line(result.to_dict())}
@@ -100,7 +94,8 @@ def align(
                 {folder + name: each for name, each in files.items()}, [folder + name for name in PAIR_FILES]
             )
         output.show(result, "\n" * several)
-    raise typer.Exit(int(bool(errors)))
+        failed |= result.status == "failed"
+    raise typer.Exit(int(failed))
 
 
 def distances(

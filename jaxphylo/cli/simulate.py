@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jaxphylo.cli.options import Foreground, OmegaClasses, Seed, parse_fixed
+from jaxphylo.cli.options import Foreground, MaskStops, OmegaClasses, ReadAs, Seed, parse_fixed
 from jaxphylo.cli.output import Output, json_line, with_progress
 from jaxphylo.core.errors import InputError
 from jaxphylo.io.files import Files
@@ -46,6 +46,8 @@ class RecipeOptions:
     ] = False
     foreground: Foreground = None
     omega_classes: OmegaClasses = None
+    mask_stops: MaskStops = False
+    read_as: ReadAs = None
 
 
 def simulate(

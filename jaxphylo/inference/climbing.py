@@ -26,7 +26,7 @@ def climb_from_each(climbs: Sequence[Climb], slots: int, small: bool) -> Plan[li
 
     That is so of a `small` surface, and on an accelerator, to which each job's data must be copied.
     """
-    if not small and not runtime.on_accelerator():
+    if not climbs or not (small or runtime.on_accelerator()):
         return (yield climbs)
     surface, idle = climbs[0].surface, climbs[0].ascent._replace(budget=0)
     ascents = [climb.ascent for climb in climbs] + [idle] * (-len(climbs) % slots)

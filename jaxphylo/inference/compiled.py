@@ -24,7 +24,7 @@ from jaxphylo.core.cache import cache_folder
 from jaxphylo.kernels import runtime
 
 MOST_CACHED_PROGRAMS = 256
-_TRACED_LAYERS = ("kernels", "models", "inference")
+_TRACED_LAYERS = ("core", "kernels", "models", "inference")
 
 _programs: dict[Hashable, Callable[[Any], Any]] = {}
 _turns: dict[Hashable, threading.Lock] = {}

@@ -46,7 +46,7 @@ class Density:
         return self.scales > 0
 
     def survey(self, points: Float[np.ndarray, "points size"]) -> Plan[tuple[State, np.ndarray]]:
-        """The state at each point, and the mean of their expectations."""
+        """The state at each point, and the mean of the possible ones' expectations."""
         parts = np.array_split(points, -(-len(points) // POINTS_PER_JOB))
         shape, settings = (POINTS_PER_JOB, points.shape[1]), (self.function, self.tilt_shape)
         answers = yield [
@@ -58,7 +58,8 @@ class Density:
             for field in (0, 1)
         )
         values = np.where(np.isfinite(values + gradients.sum(1)), values, -np.inf)
-        return State(points, values, gradients), np.sum([answer[2] for answer in answers], 0) / len(points)
+        expected = np.sum([answer[2] for answer in answers], 0)
+        return State(points, values, gradients), expected / max(np.isfinite(values).sum(), 1)
 
     def peaks(self, starts: Float[np.ndarray, "starts size"], budget: int) -> Plan[State]:
         """Climb from each start."""
@@ -96,7 +97,7 @@ def surveying(function: Callable, tilt_shape: tuple[int, ...]) -> Callable:
             value, (gradient, expected) = value_and_gradients(
                 function, points[index], data, jnp.zeros(tilt_shape)
             )
-            total += jnp.where(index < count, expected, 0)
+            total += jnp.where((index < count) & jnp.isfinite(value + gradient.sum()), expected, 0)
             return values.at[index].set(value), gradients.at[index].set(gradient), total
 
         empty = (jnp.zeros(len(points)), jnp.zeros_like(points[:, 1:]), jnp.zeros(tilt_shape))

@@ -120,6 +120,11 @@ class Sampler:
     def divergent_share(self) -> float:
         return self.reports.divergent.sum() / self.reports.travelled.sum()
 
+    @property
+    def commonest_mode(self) -> Mode:
+        owners = mixture_of(self.modes, self.density.free).log_terms(self.thinned(256)).argmax(-1)
+        return self.modes[np.bincount(owners).argmax()]
+
     def thinned(self, count: int) -> Float[np.ndarray, "count size"]:
         points = np.concatenate(self.draws.point)
         return points[np.linspace(0, len(points) - 1, count).astype(int)]

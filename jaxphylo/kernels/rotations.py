@@ -31,9 +31,8 @@ def _product(left: Reals, right: Reals) -> Reals:
 
 
 def rotation_matrix(quaternion: Float[Reals, "*batch 4"]) -> Float[Reals, "*batch 3 3"]:
-    return (quaternion[..., :, None, None, None] * quaternion[..., None, :, None, None] * _MATRIX).sum(
-        (-4, -3)
-    )
+    squares = (quaternion[..., :, None] * quaternion[..., None, :]).reshape(*quaternion.shape[:-1], 16)
+    return (squares @ _MATRIX.reshape(16, 9)).reshape(*quaternion.shape[:-1], 3, 3)
 
 
 def displace(point: Float[Reals, "... size"], step: Float[Reals, "... size-1"]) -> Any:
@@ -57,8 +56,7 @@ def log_volume(step: Float[Reals, "*batch size"]) -> Any:
     return -2 * namespace(step).log1p((step[..., -3:] ** 2).sum(-1) / 4)
 
 
-def best_turns(products: Float[np.ndarray, "*batch 3 3"]) -> tuple[Float[np.ndarray, "*batch 4"], Any]:
-    """Horn's method: the quaternion of the R that maximises Σ x·Ry, given Σ x yᵀ, and that maximum."""
+def turning_form(products: Float[np.ndarray, "*batch 3 3"]) -> Float[np.ndarray, "*batch 4 4"]:
+    """Horn's matrix, from Σ x yᵀ. Its top eigenvalue is the most of Σ x·Ry, and that eigenvector is R's."""
     form = (products.reshape(-1, 9) @ _MATRIX.reshape(16, 9).T).reshape(*products.shape[:-2], 4, 4)
-    values, vectors = np.linalg.eigh((form + form.mT) / 2)
-    return vectors[..., -1], values[..., -1]
+    return (form + form.mT) / 2

@@ -1,6 +1,7 @@
 """`align`, and the pair's log posterior as a pure function."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import starmap
 from typing import Any
 
 import jax
@@ -9,14 +10,16 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxphylo.analysis.pairs.alignments import read_columns, stacked_paths
-from jaxphylo.analysis.pairs.inputs import usable
+from jaxphylo.analysis.pairs.inputs import name_of, usable
 from jaxphylo.analysis.pairs.options import PairOptions
 from jaxphylo.analysis.pairs.posterior import infer_pair
-from jaxphylo.analysis.pairs.result import AlignResult
+from jaxphylo.analysis.pairs.result import AlignResult, FailedPair
 from jaxphylo.analysis.pairs.search import search
 from jaxphylo.analysis.pairs.target import Target
-from jaxphylo.core.protein import Protein
+from jaxphylo.analysis.provenance import provenance
+from jaxphylo.core.errors import InputError
 from jaxphylo.inference.batch import in_order, run, stream
+from jaxphylo.inference.tasks import Plan
 from jaxphylo.kernels.rotations import displace, log_volume
 from jaxphylo.models.pair import log_prior
 from jaxphylo.models.pair_posterior import log_likelihood
@@ -63,9 +66,7 @@ def align(
     options = PairOptions(
         model, sequence_only, structure_only, chains, ess, fix, priors, centre, assume_related, seed
     )
-    return next(
-        stream_pairs([(usable(first, options), usable(second, options))], options, posterior, alignment)
-    )
+    return run(aligned(first, second, options, posterior, alignment))
 
 
 def align_many(
@@ -74,21 +75,33 @@ def align_many(
     *,
     posterior: bool = True,
     **options: Any,
-) -> list[AlignResult]:
-    """`align` for many pairs at once, with the same options but for `alignment`."""
-    settings = PairOptions(model, **options)
-    checked = [(usable(first, settings), usable(second, settings)) for first, second in pairs]
-    return list(stream_pairs(checked, settings, posterior))
+) -> list[AlignResult | FailedPair]:
+    """`align` for many pairs at once, with the same options but for `alignment`.
+
+    A pair that cannot be used gives a result whose status is "failed".
+    """
+    return list(stream_pairs(pairs, PairOptions(model, **options), posterior))
 
 
 def stream_pairs(
-    pairs: Iterable[tuple[Protein, Protein]], options: PairOptions, posterior: bool, alignment: Any = None
-) -> Iterator[AlignResult]:
-    targets = (
-        Target(*pair, options, None if alignment is None else read_columns(alignment, *pair))
-        for pair in pairs
-    )
-    return in_order(stream(infer_pair(target, posterior=posterior) for target in targets))
+    pairs: Iterable[tuple[Any, Any]], options: PairOptions, posterior: bool
+) -> Iterator[AlignResult | FailedPair]:
+    def one(first: Any, second: Any) -> Plan[AlignResult | FailedPair]:
+        try:
+            return (yield from aligned(first, second, options, posterior))
+        except InputError as error:
+            name = f"{name_of(first)} vs {name_of(second)}"
+            return FailedPair(name, str(error), provenance(options.record(), []))
+
+    return in_order(stream(starmap(one, pairs)))
+
+
+def aligned(
+    first: Any, second: Any, options: PairOptions, posterior: bool, alignment: Any = None
+) -> Plan[AlignResult]:
+    first, second = usable(first, options), usable(second, options)
+    held = None if alignment is None else read_columns(alignment, first, second)
+    return infer_pair(Target(first, second, options, held), posterior=posterior)
 
 
 def log_posterior(

@@ -19,6 +19,8 @@ from jaxphylo.models.cs2012 import cell_weights
 from jaxphylo.models.pair import Pair, Path, Point
 from jaxphylo.models.pair_posterior import log_likelihood
 
+_GAPS = str.maketrans(".~*", "---")
+
 
 def gapped(columns: Columns, first: Protein, second: Protein) -> tuple[str, str]:
     def row(protein: Protein, gap: int) -> str:
@@ -34,7 +36,7 @@ def read_columns(alignment: Any, first: Protein, second: Protein) -> Columns:
         rows = list(alignment)
     else:
         rows = list(as_alignment(alignment, read_as="protein").as_written)
-    rows = ["".join(row.upper().replace(".", "-").split()).replace("*", "-") for row in rows]
+    rows = ["".join(row.upper().split()).translate(_GAPS) for row in rows]
     if len(rows) != 2 or len(rows[0]) != len(rows[1]):
         raise InputError("A pairwise alignment is two rows of the same length, with - for gaps.")
     if (

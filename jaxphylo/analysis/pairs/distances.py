@@ -173,7 +173,7 @@ def _record(target: Target) -> Plan[PairRecord]:
     except InputError as error:
         return PairRecord("failed", str(error), None, "", {}, 0, [])
     times = []
-    if result.sampler and "t" in result.draws:
+    if result.sampler and result.status != "boundary":
         times = result.sampler.random.choice(
             result.draws["t"].ravel(), DRAWS_FOR_SUPPORT, replace=False
         ).tolist()

@@ -6,8 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.analysis.pairs.alignments import Columns, matched_pairs
+from jaxphylo.analysis.pairs.inputs import masked
 from jaxphylo.analysis.pairs.superpositions import placed
 from jaxphylo.analysis.pairs.target import Target
+from jaxphylo.core.states import AMINO_ACIDS
 from jaxphylo.inference.modes import Mode
 from jaxphylo.inference.tasks import Plan
 from jaxphylo.models.pair import log_prior
@@ -34,6 +36,15 @@ def separations(
     """In Å, between the aligned Cα atoms."""
     first, second = matched_pairs(columns)
     return np.linalg.norm(target.atoms[0][first] - placed(target.atoms[1][second], pose), axis=1)
+
+
+def letters_compared(target: Target, columns: Columns) -> list[tuple[str, str]]:
+    """The aligned amino acids that the model uses."""
+    first, second = (masked(protein)[0] for protein in (target.first, target.second))
+    letters = [(first[i], second[j]) for i, j in zip(*matched_pairs(columns), strict=True)]
+    return (
+        [] if target.options.structure_only else [pair for pair in letters if set(pair) <= set(AMINO_ACIDS)]
+    )
 
 
 def overlap(target: Target, columns: Columns, pose: Float[np.ndarray, "7"]) -> float:

@@ -1,7 +1,9 @@
 """The proteins of an analysis, checked without loading JAX."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from jaxphylo.analysis.pairs.options import PairOptions
@@ -9,6 +11,7 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.protein import Protein
 from jaxphylo.core.wording import quoted
 from jaxphylo.io.proteins import as_protein, named_proteins
+from jaxphylo.io.structures import structure_name
 
 MOST_RESIDUES = 3000
 MOST_PROTEINS = 1000
@@ -45,6 +48,13 @@ def usable(given: Any, options: PairOptions) -> Protein:
             "superpose. Choose another chain."
         )
     return protein
+
+
+def name_of(given: Any) -> str:
+    """Even of an input that cannot be read."""
+    if isinstance(given, str | os.PathLike):
+        return structure_name(Path(given).name)
+    return getattr(given, "name", "protein")
 
 
 def usable_family(inputs: Iterable[Any] | Mapping[str, Any], options: PairOptions) -> list[Protein]:

@@ -18,7 +18,7 @@ _RANGE = (1e-8, 1e8)
 class PairOptions:
     """See `jaxphylo.align`."""
 
-    model: str = MODELS[0]
+    model: str = CORE3
     sequence_only: bool = False
     structure_only: bool = False
     chains: int = 4

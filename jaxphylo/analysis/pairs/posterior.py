@@ -24,13 +24,14 @@ from jaxphylo.inference.tasks import Plan, together
 from jaxphylo.models.pair import POSE, Pair
 
 DRAWS_FOR_MATCHES = 128
-DRAWS_FOR_SIGNAL, DRAWS_FOR_BAND = 8, 4
+DRAWS_FOR_SIGNAL, DRAWS_PER_MODE = 8, 4
 # A long tail holds a few draws in a thousand, which a shorter run may miss.
 ESS_FOR_TAIL = 2000
 # A larger share of divergent trajectories means that some region may not have been reached.
 MOST_DIVERGENT = 0.05
 UNKNOWN = Summary(None, None, 0.0, np.inf)
 NEAR_SATURATION = "The sequences are near saturation, so t has a long tail that only the prior limits."
+UNCHANGED = "The aligned residues are the same, so t may be 0 and says nothing of the rates."
 UNALIGNED = "The sequences show too little likeness to be aligned. Structures may help."
 UNRELATED = (
     "The two look unrelated: they superpose no better than different folds do, and the sequences show no "
@@ -44,7 +45,7 @@ def infer_pair(
     """Without the `posterior`, the alignment is that at its peak, and no rate is given."""
     options, proteins = target.options, (target.first, target.second)
     began, compiling = working_clock(), seconds_compiling()
-    result = yield from _infer(target, draws_for_matches * posterior)
+    result = yield from _infer(target, draws_for_matches, posterior)
     sampling = result.seconds.get("sampling", 0.0)
     return replace(
         result,
@@ -61,22 +62,20 @@ def infer_pair(
     )
 
 
-def _infer(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
+def _infer(target: Target, draws_for_matches: int, posterior: bool) -> Plan[AlignResult]:
     if target.library.copied and not {"t", "sigma2"} <= target.options.fixed.keys():
-        return (yield from _copies(target, draws_for_matches))
-    if draws_for_matches:
+        return (yield from _copies(target, draws_for_matches, posterior))
+    if posterior:
         modes = evidence.without_strangers(target, (yield from search(target)))
         peak = modes[0].centre
     else:
         peak, _ = yield from best_peak(target)
     matches = yield from match(target, peak)
     in_doubt = (
-        (target.has_structure or not draws_for_matches)
-        and target.held is None
-        and not target.options.assume_related
+        (target.has_structure or not posterior) and target.held is None and not target.options.assume_related
     )
     if in_doubt and not (yield from looks_related(target, peak, matches.by_class.sum(0))):
-        unknown = dict.fromkeys(target.rates_at(peak), UNKNOWN) if draws_for_matches else {}
+        unknown = dict.fromkeys(target.rates_at(peak), UNKNOWN) if posterior else {}
         related = False if target.has_structure else None
         return AlignResult(
             target,
@@ -87,9 +86,9 @@ def _infer(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
             peak[POSE],
             related,
         )
-    if not draws_for_matches:
+    if not posterior:
         return AlignResult(target, "converged", "", {}, matches, peak[POSE], in_doubt or None)
-    result = yield from _sample(target, modes, matches.pair, draws_for_matches)
+    result = _unchanged((yield from _sample(target, modes, matches.pair, draws_for_matches)))
     return replace(result, related=True) if in_doubt else result
 
 
@@ -105,7 +104,7 @@ def looks_related(
     return (yield from evidence.signal(target, peak[None], set())) >= evidence.RELATED_SIGNAL
 
 
-def _copies(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
+def _copies(target: Target, draws_for_matches: int, posterior: bool) -> Plan[AlignResult]:
     """Where atoms coincide the likelihood grows without limit, so there is no posterior to sample."""
     first, second, pose = target.first, target.second, target.library.poses[0]
     moved = placed(target.atoms[1], pose)
@@ -126,7 +125,7 @@ def _copies(target: Target, draws_for_matches: int) -> Plan[AlignResult]:
             target, "undetermined", message, nothing, Matching(matches[None], target.pair), pose, related=True
         )
     alone = replace(target, options=replace(target.options, sequence_only=True))
-    result = yield from _infer(alone, draws_for_matches)
+    result = yield from _infer(alone, draws_for_matches, posterior)
     note = "Some coordinates are copies, as in a model built on a template, so only the sequences were used."
     return replace(result, notes=(note, *result.notes))
 
@@ -140,7 +139,7 @@ def _run_chains(
     random = np.random.default_rng(entropy)
     if pair.classes is not None and pair.path is None:
         scattered = scatter(
-            modes, target.density.free, np.repeat(np.arange(len(modes)), DRAWS_FOR_BAND), random
+            modes, target.density.free, np.repeat(np.arange(len(modes)), DRAWS_PER_MODE), random
         )
         matches = (yield from target.survey(scattered, pair))[1] * len(modes)
     for bands_left in (2, 1, 0):
@@ -148,10 +147,10 @@ def _run_chains(
         sampler = Sampler(target.density_of(banded), modes, options.chains, random)
         yield from sampler.warm_up()
         converged = yield from sampler.finish(watched, options.ess)
-        times = target.rates_at(sampler.draws.point)["t"]
-        bounds = yield from evidence.bounds_on_t(target, sampler.thinned(DRAWS_FOR_SIGNAL), times)
+        bounds = yield from _bounds(target, sampler)
         if converged and bounds == "only below" and options.ess < ESS_FOR_TAIL:
             converged = yield from sampler.finish(watched, ESS_FOR_TAIL, keep=True)
+            bounds = yield from _bounds(target, sampler)
         if banded is pair:
             break
         points = sampler.thinned(DRAWS_FOR_SIGNAL)
@@ -162,6 +161,25 @@ def _run_chains(
             break
         matches = matches + 100 * more
     return sampler, converged, bounds
+
+
+def _bounds(target: Target, sampler: Sampler) -> Plan[evidence.Bounds]:
+    times = target.rates_at(sampler.draws.point)["t"]
+    return evidence.bounds_on_t(target, sampler.thinned(DRAWS_FOR_SIGNAL), times)
+
+
+def _unchanged(result: AlignResult) -> AlignResult:
+    """With no substitution seen, the draws of t and of each rate only repeat the priors on the rates."""
+    target = result.target
+    compared = evidence.letters_compared(target, result.columns)
+    own_clock = (
+        "t" in target.options.fixed or "t" in (target.options.priors or {}) or evidence.held_rates(target)
+    )
+    if own_clock or result.status != "converged" or not compared or any(a != b for a, b in compared):
+        return result
+    t = Summary(0.0, 0.0, 0.0, -np.log(evidence.IMPROBABLE) / len(compared))
+    parameters = result.parameters | dict.fromkeys(target.rates, UNKNOWN) | {"t": t}
+    return replace(result, status="boundary", message=UNCHANGED, parameters=parameters)
 
 
 def _sample(target: Target, modes: list[Mode], aligning: Pair, draws_for_matches: int) -> Plan[AlignResult]:
@@ -194,7 +212,7 @@ def _sample(target: Target, modes: list[Mode], aligning: Pair, draws_for_matches
         message or (NEAR_SATURATION if bounds == "only below" else ""),
         parameters,
         (yield from averaged(target, aligning, sampler.thinned(draws_for_matches))),
-        max(sampler.modes, key=lambda mode: mode.log_mass).centre[POSE],
+        sampler.commonest_mode.centre[POSE],
         related=True if bounds == "above" and unaided else None,
         sampler=sampler,
         seconds=seconds,

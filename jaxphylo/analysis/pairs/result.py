@@ -257,15 +257,16 @@ class AlignResult(Shown):
 
 @dataclass(frozen=True, repr=False)
 class FailedPair(Shown):
-    """Takes a pair's place in a batch, when one of its proteins cannot be used."""
+    """Takes a pair's place in a batch, when it cannot be aligned."""
 
     name: str
     message: str
     provenance: dict[str, Any]
+    status: Status = "failed"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` prints them."""
-        return {"name": self.name, "status": "failed", "message": self.message, "provenance": self.provenance}
+        return {key: getattr(self, key) for key in ("name", "status", "message", "provenance")}
 
     def _page(self) -> Page:
         return Page(f"{self.name}: failed", [], [self.message])

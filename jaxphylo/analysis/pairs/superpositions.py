@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxphylo.kernels.rotations import best_turns, rotation_matrix
+from jaxphylo.kernels.rotations import rotation_matrix, turning_form
 
 # Short fragments survive frequent gaps; long ones pin the far ends of the chain down.
 FRAGMENT_LENGTHS = (9, 22)
@@ -32,7 +32,8 @@ def superpose(
 ) -> np.ndarray:
     """The pose that lays the second atoms on the first by least squares."""
     here, there = first.mean(-2), second.mean(-2)
-    turns, _ = best_turns((first - here[..., None, :]).mT @ (second - there[..., None, :]))
+    products = (first - here[..., None, :]).mT @ (second - there[..., None, :])
+    turns = np.linalg.eigh(turning_form(products)).eigenvectors[..., -1]
     return np.concatenate([here - (rotation_matrix(turns) @ there[..., None])[..., 0], turns], axis=-1)
 
 
@@ -48,9 +49,8 @@ def fragment_library(first: Atoms, second: Atoms) -> Library:
         x, y = (sliding_window_view(atoms, length, axis=0).mT for atoms in (first, second))
         centred_x, centred_y = (each - each.mean(1, keepdims=True) for each in (x[::stride], y))
         products = np.tensordot(centred_x, centred_y, (1, 1)).transpose(0, 2, 1, 3)
-        squares = (
-            (centred_x**2).sum((1, 2))[:, None] + (centred_y**2).sum((1, 2)) - 2 * best_turns(products)[1]
-        )
+        most = np.linalg.eigvalsh(turning_form(products))[..., -1]
+        squares = (centred_x**2).sum((1, 2))[:, None] + (centred_y**2).sum((1, 2)) - 2 * most
         i, j = np.unravel_index(np.argsort(squares, axis=None)[:KEPT_BY_FIT], squares.shape)
         poses.append(superpose(x[i * stride], y[j]))
         offsets.append(j - i * stride)

@@ -12,7 +12,7 @@ from jaxphylo.analysis.options import ModelChoice, Options
 from jaxphylo.analysis.pairs.options import CS2012
 from jaxphylo.analysis.problem import choose_frequencies, require_lengths
 from jaxphylo.core.alignment import MAX_CHARACTERS, MAX_ROWS, Alignment
-from jaxphylo.core.checks import as_mapping, as_number, check_choice, check_count, check_flags
+from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count, check_flags
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.observations import PRESENT, encode
 from jaxphylo.core.protein import Protein
@@ -52,13 +52,15 @@ class Recipe:
     insert_between: bool = False
     foreground: str | Sequence[str] | None = None
     omega_classes: int | None = None
+    mask_stops: bool = False
+    read_as: str | None = None
     values: dict[str, float] = field(init=False)
 
     def __post_init__(self) -> None:
         check_flags(vars(self), vars(Recipe))
         check_choice("trees", self.trees, TREE_KINDS)
         check_count("taxa", self.taxa, MAX_ROWS, least=2)
-        check_count("tree-seed", self.tree_seed or 0, 2**63 - 1)
+        check_count("tree-seed", self.tree_seed or 0, LARGEST_SEED)
         for option in ("extinction", "mask", "discard"):
             as_number(option, getattr(self, option), 0, 1)
         for option in ("tree_length", "tree_height"):
@@ -108,8 +110,8 @@ class Recipe:
         return values | dict(options.fixed)
 
     def _options(self, values: Mapping[str, float]) -> Options:
-        own = {"foreground": self.foreground, "omega_classes": self.omega_classes}
-        return Options(self.model, self.freqs, self.code, self.gamma, values, **own)  # type: ignore[arg-type]
+        own = {name: getattr(self, name) for name in ("foreground", "omega_classes", "mask_stops", "read_as")}
+        return Options(self.model, self.freqs, self.code, self.gamma, values, **own)
 
     @cached_property
     def options(self) -> Options:
@@ -125,8 +127,10 @@ class Recipe:
     @cached_property
     def frequencies(self) -> Float[np.ndarray, " states"] | None:
         if self.freqs_from is not None:
-            alignment = as_alignment(self.freqs_from)
-            data = encode(alignment, self.options.substitution.space, code=self.code)
+            alignment = as_alignment(self.freqs_from, read_as=self.read_as)
+            data = encode(
+                alignment, self.options.substitution.space, code=self.code, mask_stops=self.mask_stops
+            )
             return choose_frequencies(alignment, data, self.options)[1]
         if self.freqs not in (None, "equal", "model"):
             raise InputError(
@@ -141,8 +145,8 @@ class Recipe:
             return int(self.sites or (RESIDUES if self.of_structures else SITES))
         if self.of_structures:
             return as_protein(self.root)
-        row: Alignment = as_alignment(self.root).select([0])
-        data = encode(row, self.options.substitution.space, code=self.code)
+        row: Alignment = as_alignment(self.root, read_as=self.read_as).select([0])
+        data = encode(row, self.options.substitution.space, code=self.code, mask_stops=self.mask_stops)
         if not (present := data.presence[0] == PRESENT).any():
             raise InputError(f"{row.source}: the first row has no residues to start from.")
         return data.sets[data.codes[0, present]]

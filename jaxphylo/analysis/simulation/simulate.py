@@ -83,8 +83,8 @@ def simulate(
         seed: Fixes every random choice.
         **options: `parameters` (a dictionary), `sites` or `root`; `tree`, or `taxa`, `trees`, `extinction`
             and `tree_seed`; `tree_length` or `tree_height`; `gamma`, `code`, `freqs`, `freqs_from`; `mask`,
-            `discard`, `insert_between`, `foreground` and `omega_classes`. The manual's page on simulation
-            explains each.
+            `discard`, `insert_between`, `foreground`, `omega_classes`, `mask_stops` and `read_as`. The
+            manual's page on simulation explains each.
     """
     return list(stream_simulations(Recipe(model, **options), replicates, seed))
 

@@ -120,7 +120,8 @@ def test_alignments_are_drawn_scored_and_held(result):
     *scores, poor = result.score_alignments([*drawn, ungapped])
     assert len(set(drawn)) > 1
     assert poor + 50 < min(scores) <= max(scores) < 0
-    held = align(ALPHA, BETA, alignment=dict(zip("ba", result.alignment[::-1], strict=True)))
+    rows = (row.replace("-", "~") for row in result.alignment[::-1])
+    held = align(ALPHA, BETA, alignment=dict(zip("ba", rows, strict=True)))
     assert (held.status, held.alignment) == ("converged", result.alignment)
     assert held.parameters["t"].mean == pytest.approx(result.parameters["t"].mean, rel=0.05)
     with pytest.raises(jp.InputError, match="differs from it at residue 1"):
@@ -162,6 +163,21 @@ def test_copied_coordinates_are_at_zero_unless_the_sequence_differs():
     assert found.alignment[1] == "-" * 10 + part.sequence
     model = align(ALPHA, replace(copy, sequence=ALPHA.sequence.replace("A", "S")))
     assert (model.data, model.parameters["t"].low > 0.05) == ("sequences", True)
+
+
+def test_one_sequence_in_two_crystals_does_not_give_the_priors_as_estimates():
+    noise = np.random.default_rng(0).normal(0, 0.3, ALPHA.coordinates.shape)
+    found = align(ALPHA, replace(ALPHA, coordinates=ALPHA.coordinates + noise))
+    t, sigma2, drift = (found.parameters[name] for name in ("t", "sigma2", "sigma2_t"))
+    assert (found.status, t.mean, t.low, sigma2.undetermined) == ("boundary", 0, 0, True)
+    assert np.exp(-t.high * len(ALPHA)) == pytest.approx(0.025)
+    assert drift.mean == pytest.approx(0.09, rel=0.2)
+
+
+def test_a_pair_that_fails_leaves_a_record_and_the_others_finish():
+    failed, done = jp.align_many([(ALPHA, "absent.pdb"), (ALPHA, BETA)], "CS2012", posterior=False)
+    assert (failed.name, failed.status, done.status) == ("human_alpha vs absent", "failed", "converged")
+    assert "absent.pdb" in failed.message
 
 
 def test_a_run_that_is_cut_short_is_not_converged(monkeypatch):

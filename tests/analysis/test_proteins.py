@@ -1,10 +1,15 @@
+from functools import partial
+
 import numpy as np
 import pytest
+from scipy.interpolate import CubicHermiteSpline
 
 import jaxphylo as jp
+from jaxphylo.analysis import omega_scan
 from jaxphylo.analysis.options import Options
 from jaxphylo.analysis.simulation.sequences import simulate_alignments
 from jaxphylo.analysis.simulation.trees import random_tree
+from jaxphylo.inference.tasks import Summit
 
 TREE = random_tree(8, 4, seed=1)
 
@@ -22,6 +27,25 @@ def test_proteins_from_m0_give_omega():
     assert (result.status, result.freqs) == ("converged", "equal")
     assert 0.1 < omega.low < 0.3 < omega.high < 1
     assert jp.fit(codons, TREE, "M5", se="none").lnL == pytest.approx(result.lnL, abs=1e-3)
+
+
+def test_a_second_peak_of_omega_is_found_beyond_a_deep_valley(published):
+    """Thirty copies of real sites make the dip between ω = 0.17 and ω = 0 thirty times as deep."""
+    folder = published / "codon" / "batch-gwidecodeml12"
+    proteins = jp.read_alignment(folder / "genes" / "YBL102W.fna").translate()
+    copies = {
+        name: row.replace("*", "-") * 30 for name, row in zip(proteins.names, proteins.rows, strict=True)
+    }
+    fit = partial(jp.fit, copies, folder / "spp_unrooted_tree.nwk", se="none")
+    assert fit().lnL > fit(fix={"omega": 0.17}).lnL + 100
+
+
+def test_the_scan_interpolates_as_scipy_does():
+    places, values, slopes = np.sort(np.random.default_rng(0).normal(size=(3, 4)))
+    summits = [Summit([x], y, [s], None, 0, 1, False) for x, y, s in zip(places, values, slopes, strict=True)]
+    logs = np.linspace(-3, 3, 25)
+    expected = CubicHermiteSpline(places, values, slopes)(logs.clip(places[0], places[-1]))
+    assert omega_scan._interpolated(summits[::-1], 0, logs) == pytest.approx(expected)
 
 
 def test_rate_variation_is_caught():

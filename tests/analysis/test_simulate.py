@@ -138,3 +138,12 @@ def test_the_shortest_paths_from_tryptophan_to_histidine_need_two_silent_changes
     routes = jp.paths("WLH")
     assert set(routes) == {("TGG", "TTG", "CTG", f"CT{base}", f"CA{base}") for base in "TC"}
     assert list(routes.values()) == [0.5, 0.5]
+
+
+def test_a_root_is_read_as_the_options_say():
+    def root(letters, model, **options):
+        (made,) = jp.simulate(model, root={"root": letters}, taxa=2, tree_length=0, **options)
+        return made.alignment.rows[0]
+
+    assert (root("GATGCA", "LG"), root("GATGCA", "LG", read_as="protein")) == ("DA", "GATGCA")
+    assert root("GATTAAGCA", "M0", mask_stops=True)[:3] == "GAT"

@@ -39,13 +39,17 @@ def sample(modes, seed, ess=3000):
     return sampler, batch.run(sampler.finish(lambda points: [points[..., 0], points[..., 1]], ess))
 
 
-@pytest.mark.parametrize("misjudged", [0, 6, -6])
-def test_a_known_density_is_drawn_from_whatever_its_modes_were_thought_to_weigh(misjudged):
+@pytest.mark.parametrize(("misjudged", "period"), [(0, 1), (6, 1), (-6, 1), (0, 8), (6, 8)])
+def test_a_known_density_is_drawn_from_whatever_its_modes_were_thought_to_weigh(
+    misjudged, period, monkeypatch
+):
+    monkeypatch.setattr("jaxphylo.inference.sampler.GOOD_JUMPS", 0 if period > 1 else 1)
     first, second = batch.run(find_modes(DENSITY, STARTS))
     sampler, converged = sample([first._replace(log_mass=first.log_mass + misjudged), second], abs(misjudged))
     points = np.concatenate(sampler.draws.point)
     right = points[:, 1] > 0
     assert converged
+    assert sampler.reports.travelled.mean() == 1 / period
     assert right.mean() == pytest.approx(0.75, abs=0.035)
     assert stats.kstest(np.exp(points[::6, 0]), stats.gamma(3).cdf).pvalue > 0.001
     assert points[right, 1].std() == pytest.approx(2, rel=0.07)
@@ -53,6 +57,15 @@ def test_a_known_density_is_drawn_from_whatever_its_modes_were_thought_to_weigh(
     grid = np.linspace(0, 1, 2001)
     expected = np.average(grid**2, weights=np.sqrt(1 - grid**2) * np.exp(8 * grid**2))
     assert np.mean(points[right, 3] ** 2) == pytest.approx(expected, abs=0.015)
+
+
+def test_an_impossible_point_has_no_part_in_the_expectations():
+    def density(point, data, tilt):
+        return jnp.log(point[0]) * (1 + tilt)
+
+    points = np.array([[np.e, 1, 0, 0, 0], [-1, 1, 0, 0, 0]])
+    states, expected = batch.run(Density(density, np.zeros(()), (), np.ones(4), 1).survey(points))
+    assert (states.value.tolist(), expected) == ([pytest.approx(1), -np.inf], pytest.approx(1))
 
 
 def test_a_run_that_cannot_agree_stops_and_says_so():

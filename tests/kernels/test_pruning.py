@@ -10,7 +10,7 @@ from jaxphylo.analysis.simulation.trees import random_tree
 from jaxphylo.core.tree import Tree
 from jaxphylo.io.trees import parse_newick
 from jaxphylo.kernels.pruning import mixture_log_likelihoods
-from jaxphylo.kernels.schedule import NO_BRANCH, build_schedule, compress_patterns
+from jaxphylo.kernels.schedule import NO_BRANCH, build_schedule, compress_patterns, hung_from_middle
 
 
 class Case:
@@ -56,6 +56,21 @@ def test_agrees_with_enumeration(newick):
 def test_agrees_with_numpy_across_many_tiles(seed, width):
     case = Case(random_tree(25, 1, seed), states=5, sites=300, classes=1 + seed, width=width, seed=seed)
     np.testing.assert_allclose(case.kernel(), case.twin(), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "tree", [ladder(30), parse_newick("(a,(b,c,(d,e,f,(g,h))));"), parse_newick("(a,b);")]
+)
+def test_a_reversible_model_has_the_same_likelihood_from_the_trees_middle(tree):
+    case = Case(tree, sites=200)
+    # Metropolis's rule makes any matrix reversible.
+    flux = case.frequencies[:, None] * case.transitions
+    moves = np.minimum(flux, flux.mT) / case.frequencies[:, None]
+    case.transitions = moves + np.eye(3) * (1 - moves.sum(-1, keepdims=True))
+    as_given, branches = case.schedule.steps, np.append(np.arange(1, len(tree.parents)), NO_BRANCH)
+    case.schedule = build_schedule(*hung_from_middle(tree.children, branches), case.codes, case.sets)
+    np.testing.assert_allclose(case.kernel(), case.twin(), rtol=1e-12, atol=1e-14)
+    assert case.schedule.steps < as_given or len(tree.tips) == 2
 
 
 @pytest.mark.parametrize("shape", ["ladder", "star"])

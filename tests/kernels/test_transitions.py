@@ -1,9 +1,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import twins
 from scipy.linalg import expm, expm_frechet
 
+from jaxphylo.kernels import runtime
 from jaxphylo.kernels.transitions import transition_matrices
 
 # Equal frequencies give many repeated eigenvalues.
@@ -22,7 +24,9 @@ def test_three_changes_on_a_tiny_branch_keep_their_accuracy():
     np.testing.assert_allclose(matrix[i, j], np.linalg.matrix_power(RATES * 1e-9, 3)[i, j] / 6, rtol=1e-6)
 
 
-def test_derivatives_agree_with_scipy():
+@pytest.mark.parametrize("accelerator", [False, True])
+def test_derivatives_agree_with_scipy(accelerator, monkeypatch):
+    monkeypatch.setattr(runtime, "on_accelerator", lambda: accelerator)
     weights = np.random.default_rng(0).normal(size=(len(TIMES), 61, 61))
     by_rates, by_times = jax.grad(lambda q, t: (transition_matrices(q, t) * weights).sum(), (0, 1))(
         RATES, TIMES

@@ -3,7 +3,7 @@
 python scripts/benchmark.py [--keep FOLDER] [--only cold,warm,python,peer] [CASE or PART ...]
 
 It runs unchanged on a GPU. A peer that is not installed is passed over, and codeml's runs are kept in FOLDER.
-The parts are the cases of benchmark_cases.py, then kernel, sampler and answers.
+The parts are the cases of benchmark_cases.py, then kernel, sampler, answers and growth.
 """
 
 import argparse
@@ -12,12 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
 import real_structures as real
-from benchmark_cases import CASES, Case
+from benchmark_cases import CASES, LARGE_CASES, Case
+from benchmark_growth import growth
 from peers import JAXPHYLO, timed
 
 # A call's time in a running notebook: without the import, or loading programs from the cache.
@@ -80,7 +82,7 @@ def kernel() -> None:
 
 
 def sampler() -> None:
-    """The walk counts only its time in C, on one core, and its rate is doubled."""
+    """The walk counts only its time in C, and runs on each core at once."""
     rates: dict[str, list[float]] = {"CS2012": [], "CORE3": [], "the joint walk": []}
     wholes: dict[str, list[float]] = {"CS2012": [], "CORE3": []}
     for spec, _ in real.REFERENCES.values():
@@ -103,7 +105,9 @@ def sampler() -> None:
             8000,
             "--joint",
         ]
-        rates["the joint walk"].append(2 * json.loads(timed(walk).output)["ess_per_second"])
+        with ThreadPoolExecutor(2) as cores:
+            runs = cores.map(timed, ([*walk, "--seed", seed] for seed in (1, 2)))
+        rates["the joint walk"].append(sum(json.loads(each.output)["ess_per_second"] for each in runs))
     print(
         "Effective draws a second, mean of six pairs:",
         {name: round(sum(each) / 6) for name, each in rates.items()},
@@ -128,7 +132,7 @@ def answers() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (kernel, sampler, answers)}
+    parts = {part.__name__: part for part in (kernel, sampler, answers, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--only", default="cold,warm,python,peer")
@@ -141,4 +145,4 @@ if __name__ == "__main__":
                 parts[name]()
                 continue
             (folder := (options.keep or Path(scratch)).resolve() / name).mkdir(parents=True, exist_ok=True)
-            measure(name, CASES[name](folder), options.only.split(","), scratch)
+            measure(name, (CASES | LARGE_CASES)[name](folder), options.only.split(","), scratch)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import real_structures as real
-from peers import JAXPHYLO, codeml, iqtree, timed
+from peers import JAXPHYLO, codeml, evolver, iqtree, timed
 from real_genes import PRIMATE_TREE, PRIMATES, SINGLE_GENES, YEASTS
 from selection_genes import CONTROLS, with_foreground
+from train_rotamers import EXAMPLES
 
 import jaxphylo as jp
 from jaxphylo.io.structures import pdb_text
@@ -35,7 +36,7 @@ def _on_both_cores(peer: Callable, sample: Sequence, count: int) -> float:
         return sum(answer.seconds for answer in cores.map(peer, sample)) / len(sample) * count / 2
 
 
-def _flags(options: dict) -> list:
+def flags(options: dict) -> list:
     return [
         word
         for name, value in options.items()
@@ -48,13 +49,13 @@ def _case(about: str, command: str, files: Sequence, peer: tuple | None = None, 
     options = {name: str(value) if isinstance(value, Path) else value for name, value in options.items()}
     many = len(files) > 1
     call = (command + "_many" * many, f"{'files' if many else 'files[0]'}, **{options!r}")
-    return Case(about, command, files, _flags(options), call, peer)
+    return Case(about, command, files, flags(options), call, peer)
 
 
 def _simulated(folder: Path, count: int, **changes: object) -> tuple[list[Path], Path]:
     """By the command, so that this process never holds a GPU's memory."""
     if not (folder / "truth").exists():
-        timed([*JAXPHYLO, "simulate", "--replicates", count, *_flags(WORKLOAD | changes), "--out", folder])
+        timed([*JAXPHYLO, "simulate", "--replicates", count, *flags(WORKLOAD | changes), "--out", folder])
     truth = jp.read_tree(min(folder.glob("truth/*.nwk")))
     (tree := folder / "tree.nwk").write_text(truth.newick())
     return sorted(folder.glob("replicate*.fasta")), tree
@@ -70,18 +71,15 @@ def _gene(name: str) -> tuple[jp.Alignment, jp.Tree]:
     return with_foreground(next(each for each in (*SINGLE_GENES, *YEASTS) if each.path.name.startswith(name)))
 
 
-def fit_codons(folder: Path, count: int = 1, **changes: object) -> Case:
-    files, tree = _simulated(folder, count, **changes)
+def fit_codons(folder: Path, count: int = 1) -> Case:
+    files, tree = _simulated(folder, count)
     peer = (
         (lambda: iqtree(files[0], tree, 2).seconds)
         if count == 1
         else partial(_on_both_cores, lambda file: iqtree(file, tree, 1), files[:4], count)
     )
-    size = WORKLOAD | changes
-    about = f"{count} × " * (count > 1) + f"{size['taxa']} taxa × {size['sites']:,} codons"
-    return _case(
-        about, "fit", files, None if changes else ("IQ-TREE", peer), tree=tree, freqs="equal", se="none"
-    )
+    about = f"{count} × " * (count > 1) + "20 taxa × 3,000 codons"
+    return _case(about, "fit", files, ("IQ-TREE", peer), tree=tree, freqs="equal", se="none")
 
 
 def fit_proteins(folder: Path, count: int = 200) -> Case:
@@ -126,10 +124,21 @@ def selection(folder: Path, name: str, test: str, models: tuple[str, str]) -> Ca
     files, tree = _saved(folder, *(gene := _gene(name)))
 
     def peer() -> float:
-        """One after the other, as from one control file."""
-        return _on_both_cores(lambda model: codeml(*gene, folder / model, **CONTROLS[model]), models, 4)
+        """Both fits at once, a core each."""
+        with ThreadPoolExecutor(2) as cores:
+            return max(
+                cores.map(lambda model: codeml(*gene, folder / model, **CONTROLS[model]).seconds, models)
+            )
 
     return _case(f"{test}, {gene[0].describe()}", "selection", files, ("codeml", peer), tree=tree, test=test)
+
+
+def control_file(folder: Path) -> Case:
+    alignment, tree = _gene("HIVenvSweden")
+    seconds = codeml(alignment, tree, folder, NSsites="0 1 2").seconds
+    call = ("codeml", "files[0]")
+    about = f"M0, M1a and M2a, {alignment.describe()}"
+    return Case(about, "codeml", [folder / "codeml.ctl"], [], call, ("codeml", lambda: seconds))
 
 
 def search(folder: Path, name: str, proteins: bool) -> Case:
@@ -168,18 +177,39 @@ def side_chains(folder: Path) -> Case:
     return _case("12 proteases, leaving each out", "sidechains", files, tree=tree, leave_one_out=True)
 
 
+def rotamers(folder: Path) -> Case:
+    files = sorted((EXAMPLES / "trypsins").glob("*.pdb.gz"))[:100]
+    return Case("100 proteases, aligning them too", "rotamers", files, [], ("rotamers", "files"))
+
+
+def train(folder: Path) -> Case:
+    alignment, tree = _gene("YFR016C")
+    files, tree = _saved(folder, alignment := alignment.translate(), tree)
+    peer = ("IQ-TREE", lambda: iqtree(files[0], tree, 2, "GTR20+FO", "AA").seconds)
+    return _case(alignment.describe(), "train", files, peer, tree=tree)
+
+
 def simulate(folder: Path) -> Case:
     options = WORKLOAD | {"replicates": 100}
-    return Case(
-        "100 × 20 taxa × 3,000 codons", "simulate", [], _flags(options), ("simulate", f"**{options!r}")
-    )
+    truth = jp.read_tree(_simulated(folder, 1)[1])
+
+    def half(name: str) -> float:
+        (folder / name).mkdir(exist_ok=True)
+        return evolver(truth, WORKLOAD["sites"], 50, folder / name)
+
+    def peer() -> float:
+        with ThreadPoolExecutor(2) as cores:
+            return max(cores.map(half, "ab"))
+
+    call = ("simulate", f"**{options!r}")
+    return Case("100 × 20 taxa × 3,000 codons", "simulate", [], flags(options), call, ("evolver", peer))
 
 
-def sweep(folder: Path) -> Case:
+def sweep(folder: Path, jobs: int = 300) -> Case:
     (config := folder / "small.toml").write_text(
-        'replicates = 1000\n[simulate]\ntaxa = 4\nsites = 60\n[options]\nse = "none"'
+        f'replicates = {jobs}\n[simulate]\ntaxa = 4\nsites = 60\n[options]\nse = "none"'
     )
-    return Case("1,000 small simulations and fits", "sweep", [config], [], ("sweep", "files[0]"))
+    return Case(f"{jobs} small simulations and fits", "sweep", [config], [], ("sweep", "files[0]"))
 
 
 def align(folder: Path, model: str) -> Case:
@@ -221,29 +251,34 @@ def distances(folder: Path, model: str, count: int) -> Case:
 
 CASES: dict[str, Callable[[Path], Case]] = {
     "fit": fit_codons,
-    "fit-taxa": partial(fit_codons, taxa=200, tree_length=50),
-    "fit-sites": partial(fit_codons, sites=30_000),
     "fit-small": partial(fit_real, name="lysozymeSmall"),
     "fit-real": partial(fit_real, name="YOR184W"),
     "fit-codons": partial(fit_codons, count=200),
     "fit-proteins": fit_proteins,
-    "fit-1000": partial(fit_proteins, count=1000),
     "fit-primates": fit_primates,
-    "sites": partial(selection, name="YBL102W", test="M7:M8", models=("M7", "M8")),
     "sites-lysin": partial(selection, name="lysin", test="M7:M8", models=("M7", "M8")),
     "branch-site": partial(
         selection, name="lysin", test="branch-site", models=("branch-site-null", "branch-site")
     ),
+    "codeml": control_file,
     "tree-codons": partial(search, name="YOL023W", proteins=False),
     "tree-proteins": partial(search, name="YFR016C", proteins=True),
+    "tree-taxa": partial(search, name="PEPC", proteins=True),
     "ancestors": ancestors,
+    "rotamers": rotamers,
     "sidechains": side_chains,
+    "train": train,
     "simulate": simulate,
     "sweep": sweep,
     "align": partial(align, model="CORE3"),
     "align-2012": partial(align, model="CS2012"),
     "align-alone": align_alone,
     "distances": partial(distances, model="CORE3", count=5),
+}
+# Sized for a GPU, and run only by name.
+LARGE_CASES: dict[str, Callable[[Path], Case]] = {
+    "fit-1000": partial(fit_proteins, count=1000),
+    "sites": partial(selection, name="YBL102W", test="M7:M8", models=("M7", "M8")),
     "distances-253": partial(distances, model="CORE3", count=23),
     "distances-2012": partial(distances, model="CS2012", count=23),
 }

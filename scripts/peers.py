@@ -1,4 +1,4 @@
-"""Run Debian's codeml, IQ-TREE, TM-align and MUSTANG, and time any command."""
+"""Run Debian's codeml, evolver, IQ-TREE, TM-align and MUSTANG, and time any command."""
 
 import os
 import re
@@ -115,6 +115,16 @@ def codeml_sites(folder: Path) -> dict[int, float]:
     last = 2 if "for 4 classes" in table[:40] else 1
     rows = re.findall(r"^ *(\d+) \S +((?:[01]\.\d{5} +)+)", table, re.MULTILINE)
     return {int(site): sum(map(float, shares.split()[-last:])) for site, shares in rows}
+
+
+def evolver(tree: Tree, sites: int, replicates: int, folder: Path) -> float:
+    """Seconds to simulate M0 with equal frequencies."""
+    newick = Tree(tree.parents, ("",) * len(tree.parents), tree.lengths)
+    newick = newick.with_tip_names(str(tip + 1) for tip in range(len(tree.tips))).newick()
+    frequencies = [(codon not in (10, 11, 14)) / 61 for codon in range(64)]
+    lines = [0, 1, f"{len(tree.tips)} {sites} {replicates}", -1, newick, 0.3, 2, *frequencies, 0]
+    (folder / "codons.dat").write_text("".join(f"{line}\n" for line in lines))
+    return timed(["paml-evolver", 6, "codons.dat"], folder).seconds
 
 
 def iqtree(alignment: Path, tree: Path, threads: int, model: str = "GY+FQ", kind: str = "CODON") -> Answer:

@@ -19,7 +19,7 @@ from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted
 from jaxphylo.inference.tasks import Job, Plan, Summit
 from jaxphylo.kernels import runtime
-from jaxphylo.kernels.regrafting import Basis, Edges
+from jaxphylo.kernels.regrafting import Basis, Edges, Search
 from jaxphylo.kernels.schedule import bucket, pad_to
 from jaxphylo.models import nodes as programs
 from jaxphylo.models.gamma import gamma_rates
@@ -136,7 +136,7 @@ def _promising_moves(problem: Problem, top: Summit, active: set[int] | None) -> 
         Job(
             programs.regrafts,
             (tile_width(),),
-            (pad_to(s, shape), len(s), edges, basis, counts, top.value, reach),
+            (pad_to(s, shape), len(s), Search(edges, basis, counts, top.value, reach)),
             far.nbytes // jobs,
         )
         for s in shares

@@ -45,6 +45,6 @@ def inner_products(left: Float[Array, "rows inner"], right: Float[Array, "column
 
 
 inner_products.defvjp(
-    lambda left, right: (inner_products(left, right), (left, right)),
+    lambda left, right: (inner_products.fun(left, right), (left, right)),
     lambda saved, cotangent: (cotangent @ saved[1], matmul_transposed(cotangent, saved[0])),
 )

@@ -1,6 +1,7 @@
 """What a fitted model says of each node, for a block of patterns. Node n has branch n + 1."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jaxphylo.kernels.evolve import evolve_sites
 from jaxphylo.kernels.joint import likeliest_states
 from jaxphylo.kernels.loops import longest, repeat
 from jaxphylo.kernels.pruning import TINY, both_ways
-from jaxphylo.kernels.regrafting import Basis, Edges, Place, best_place, empty_trail
+from jaxphylo.kernels.regrafting import Place, Search, best_place, empty_trail
 from jaxphylo.kernels.schedule import Schedule
 from jaxphylo.models.process import Process, class_transitions
 
@@ -84,11 +85,9 @@ def edge_vectors() -> Callable[[Block], tuple[Array, Array]]:
 def regrafts(width: int) -> Callable[[Any], Place]:
     """The best place for each of the first `count` moves, `width` at a time."""
 
-    def program(arguments: tuple[Array, Array, Edges, Basis, Array, Array, Array]) -> Place:
-        moves, count, edges, *rest = arguments
-
-        def one(move: Array, trail: Array) -> tuple[Place, Array]:
-            return best_place(move, trail, edges, *rest)  # type: ignore[arg-type]
+    def program(arguments: tuple[Array, Array, Search]) -> Place:
+        moves, count, search = arguments
+        one = partial(best_place, search=search)
 
         def step(index: Array, carry: tuple[Place, Array]) -> tuple[Place, Array]:
             group, (places, trails) = moves.reshape(-1, width, 3)[index], carry
@@ -97,7 +96,7 @@ def regrafts(width: int) -> Callable[[Any], Place]:
 
         shape = (len(moves) // width, width)
         empty = Place(jnp.zeros(shape), jnp.zeros(shape, int), jnp.zeros((*shape, 3)))
-        trails = jnp.stack([empty_trail(edges)] * width) if width > 1 else empty_trail(edges)
+        trails = jnp.stack([empty_trail(search.edges)] * width) if width > 1 else empty_trail(search.edges)
         places, _ = repeat(longest(-(-count // width)), step, (empty, trails))
         return jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), places)
 

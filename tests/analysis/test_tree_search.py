@@ -9,6 +9,7 @@ from jaxphylo.analysis.problem import pose
 from jaxphylo.analysis.simulation.sequences import simulate_alignments
 from jaxphylo.analysis.simulation.trees import random_tree
 from jaxphylo.inference.batch import run
+from jaxphylo.kernels import runtime
 
 TRUTH = random_tree(8, 3, seed=1)
 TRUTH = TRUTH.with_lengths(TRUTH.lengths + 0.05)
@@ -48,3 +49,13 @@ def test_hanging_a_tree_from_any_node_keeps_its_distances():
         assert hung.path_lengths()[np.ix_(back, back)] == pytest.approx(
             TRUTH.path_lengths()[np.ix_(order, order)]
         )
+
+
+def test_the_accelerators_layout_scores_the_same_moves(monkeypatch):
+    problem = pose(prepare(PROTEINS, WRONG, OPTIONS), OPTIONS)
+    top = run(problem.optimum())
+    expected = [move.gain for move in run(tree_search._promising_moves(problem, top, None))]
+    monkeypatch.setattr(runtime, "on_accelerator", lambda: True)
+    assert [move.gain for move in run(tree_search._promising_moves(problem, top, None))] == pytest.approx(
+        expected
+    )

@@ -138,7 +138,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="cold,warm,python,peer")
     parser.add_argument("names", nargs="*", default=[*CASES, *parts])
     options = parser.parse_args()
-    print("| Case | Input | Cold | Warm | Python | Peak MB | Peer | Ratio |\n" + "|---" * 8 + "|")
+    if not parts.keys() >= set(options.names):
+        print("| Case | Input | Cold | Warm | Python | Peak MB | Peer | Ratio |\n" + "|---" * 8 + "|")
     for name in options.names:
         with tempfile.TemporaryDirectory() as scratch:
             if name in parts:

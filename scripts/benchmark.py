@@ -41,15 +41,15 @@ devices = 1 if on_accelerator() else jax.local_device_count()
 climb = pose(prepare(made.alignment, made.tree, options, devices), options).climb
 def plan():
     return (yield [climb.changed(budget=10, tolerance=0.0)])[0].evaluations
-def least(function):
-    def once():
-        began = time.perf_counter()
-        return 1 / float(function()) * (time.perf_counter() - began)
-    return min(once() for _ in range(12))
+def each_takes(function):
+    began = time.perf_counter()
+    return 1 / float(function()) * (time.perf_counter() - began)
 square = jax.random.uniform(jax.random.key(0), (4000 if on_accelerator() else 2000,) * 2)
 product = jax.jit(jax.numpy.matmul)
-rate = 1 / least(lambda: 2 * len(product(square, square).block_until_ready()) ** 3)
-each = least(lambda: run(plan()))
+both = (lambda: 2 * len(product(square, square).block_until_ready()) ** 3, lambda: run(plan()))
+# In turns, so that the best of each comes from the same state of the machine.
+operation, each = map(min, zip(*(map(each_takes, both) for _ in range(40))))
+rate = 1 / operation
 print(f"One value and gradient: {1e3 * each:.1f} ms,", end=" ")
 print(f"{each * rate / 1.3e9:.2f} times 1.3 GFLOP at {rate / 1e9:.0f} GFLOP/s")"""
 

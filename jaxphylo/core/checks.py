@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from jaxphylo.core.errors import InputError
 
 LARGEST_SEED = 2**63 - 1
@@ -24,7 +22,8 @@ def check_count(option: str, value: object, most: int, least: int = 0) -> None:
 def check_flags(values: Mapping[str, object], defaults: Mapping[str, object]) -> None:
     """Where the default is true or false, so must the value be: the text "false" would count as true."""
     for name, value in values.items():
-        if isinstance(defaults.get(name), bool) and not isinstance(value, bool | np.bool_):
+        # NumPy's own has this name too, and --help should not wait for NumPy.
+        if isinstance(defaults.get(name), bool) and type(value).__name__ != "bool":
             raise InputError(f"{name} is true or false, without quotes, and not {value!r}.")
 
 

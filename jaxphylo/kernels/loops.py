@@ -33,6 +33,11 @@ def choose(condition: Array, if_true: Carry, if_false: Carry) -> Carry:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def take(array: Array, rows: Array) -> Array:
+    """array[rows], without the checks that are as costly as the copy."""
+    return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def matmul_transposed(left: Array, right: Array) -> Array:
     """leftᵀ @ right. The barrier stops XLA folding the transpose in, which halves a CPU's speed."""
     return lax.optimization_barrier(left.mT) @ right

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxphylo.kernels.loops import take
 from jaxphylo.kernels.runtime import sweep_unrolling
 
 # A cell that no alignment uses, as in padding.
@@ -44,11 +45,7 @@ def _by_diagonal(cells: Array) -> Array:
 def _by_row(diagonals: Array) -> Array:
     count, rows = diagonals.shape
     row = jnp.arange(rows, dtype=jnp.int32)[:, None]
-    return _take(diagonals, (row + jnp.arange(count - rows + 1, dtype=jnp.int32)) * rows + row)
-
-
-def _take(array: Array, indices: Array) -> Array:
-    return array.ravel().at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return take(diagonals.ravel(), (row + jnp.arange(count - rows + 1, dtype=jnp.int32)) * rows + row)
 
 
 def _sweep(cells: Array) -> tuple[Array, tuple[Array, Array, Array]]:

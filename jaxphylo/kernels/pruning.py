@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxphylo.kernels.loops import longest, matmul_transposed, repeat
+from jaxphylo.kernels.loops import longest, matmul_transposed, repeat, take
 from jaxphylo.kernels.schedule import Schedule
 
 TINY = np.finfo(float).tiny
@@ -37,10 +37,6 @@ class _Pool(NamedTuple):
     shrink: Array
 
 
-def _take(pool: Array, rows: Array) -> Array:
-    return pool.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _add(pool: Array, rows: Array, values: Array) -> Array:
     return pool.at[rows].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -64,12 +60,12 @@ def _upward(transitions: Array, frequencies: Array, schedule: Schedule) -> tuple
 
     def send(step: Array, pool: _Pool) -> _Pool:
         left, right = factors[step]
-        partial = _take(pool.messages, left) * _take(pool.messages, right)
+        partial = take(pool.messages, left) * take(pool.messages, right)
         # The scale cancels, so it is a constant to every derivative.
         size = lax.stop_gradient(jnp.maximum(partial.sum(-1), TINY))
         rows = _Pool(
             messages=(partial @ transitions[branches[step]].mT) * (1 / size)[..., None],
-            log_scales=jnp.log(size) + _take(pool.log_scales, left) + _take(pool.log_scales, right),
+            log_scales=jnp.log(size) + take(pool.log_scales, left) + take(pool.log_scales, right),
             shrink=1 / size,
         )
         first = _first_row(schedule, step)
@@ -82,9 +78,9 @@ def _upward(transitions: Array, frequencies: Array, schedule: Schedule) -> tuple
     size = _first_row(schedule, len(branches))
     empty = _Pool(jnp.pad(sets, ((0, size - len(sets)), (0, 0))), jnp.zeros(size), jnp.zeros(size))
     pool = repeat(longest(steps), send, empty)
-    first, second, third = (_take(pool.messages, rows) for rows in root)
+    first, second, third = (take(pool.messages, rows) for rows in root)
     scaled = (first * second * third) @ frequencies
-    log_likelihoods = jnp.log(scaled) + _take(pool.log_scales, root).sum(0)
+    log_likelihoods = jnp.log(scaled) + take(pool.log_scales, root).sum(0)
     return log_likelihoods, (transitions, frequencies, schedule, pool, scaled)
 
 
@@ -103,7 +99,7 @@ def _downward(saved: tuple, cotangent: Array) -> tuple[Array, Array, Array]:
         outside, above, by_transitions = carry
         step = last - done
         (left, right), branch = factors[step], branches[step]
-        from_left, from_right = _take(pool.messages, left), _take(pool.messages, right)
+        from_left, from_right = take(pool.messages, left), take(pool.messages, right)
         by_partial = above @ transitions[branch]
         outside = _add(_add(outside, left, by_partial * from_right), right, by_partial * from_left)
         by_transitions = _add(by_transitions, branch, matmul_transposed(above, from_left * from_right))
@@ -112,7 +108,7 @@ def _downward(saved: tuple, cotangent: Array) -> tuple[Array, Array, Array]:
 
     # A class under which a pattern is impossible has no share in it.
     per_unit = cotangent / jnp.where(scaled > 0, scaled, jnp.inf)
-    at_root = [_take(pool.messages, rows) for rows in root]
+    at_root = [take(pool.messages, rows) for rows in root]
     outside = jnp.zeros_like(pool.messages)
     for i, rows in enumerate(root):
         outside = _add(outside, rows, per_unit[:, None] * frequencies * at_root[i - 1] * at_root[i - 2])
@@ -156,8 +152,8 @@ def both_ways(
     def one_class(matrices: Array) -> tuple[Array, ...]:
         log_likelihoods, saved = _upward(matrices, frequencies, schedule)
         outside, pool = _downward(saved, jnp.ones_like(log_likelihoods))[2], saved[3]
-        below = _take(pool.messages, left) * _take(pool.messages, right)
-        shrink = _take(pool.shrink, jnp.asarray(rows))[..., None]
-        return below * shrink, _take(outside, jnp.asarray(rows)), pool.log_scales[rows], log_likelihoods
+        below = take(pool.messages, left) * take(pool.messages, right)
+        shrink = take(pool.shrink, jnp.asarray(rows))[..., None]
+        return below * shrink, take(outside, jnp.asarray(rows)), pool.log_scales[rows], log_likelihoods
 
     return BothWays(*lax.map(one_class, transitions))

@@ -67,8 +67,10 @@ def simulated_like(problem: Problem, point: Vector, random: np.random.Generator)
 def _as_alignment(
     names: list[str], states: Int[np.ndarray, "rows sites"], space: StateSpace, name: str
 ) -> Alignment:
-    separator = " " if space.kind in ("rotamer", "custom") else ""
-    rows = map(separator.join, np.array(space.states, object)[states].tolist())
+    if space.kind in ("rotamer", "custom"):
+        rows = list(map(" ".join, np.array(space.states, object)[states].tolist()))
+    else:
+        rows = [row.tobytes().decode() for row in np.array(space.states, bytes).take(states)]
     read_as = {"codon": "codons", "protein": "protein"}.get(space.kind)
     return Alignment.from_rows(zip(names, rows, strict=True), name, read_as)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from peers import JAXPHYLO, timed
-from real_genes import SINGLE_GENES
+from real_genes import SINGLE_GENES, YEASTS
 from train_rotamers import EXAMPLES, family
 
 import jaxphylo as jp
@@ -25,7 +25,7 @@ MODELS = {
 
 
 def gene(name: str) -> jp.Alignment:
-    return next(each for each in SINGLE_GENES if each.path.name.startswith(name)).read()[0]
+    return next(each for each in (*SINGLE_GENES, *YEASTS) if each.path.name.startswith(name)).read()[0]
 
 
 def simulated(tips: int, sites: int, length: float, model: str = "LG", **fix: float) -> jp.Alignment:
@@ -46,6 +46,7 @@ def trees(folder: Path) -> None:
         "β globin": (gene("bglobin").translate(), "LG+G4"),
         "BRCA1": (gene("brca1").translate(), "LG+G4"),
         "PEPC": (gene("PEPC").translate(), "LG+G4"),
+        "YFR016C": (gene("YFR016C").translate(), "LG+G4"),
         "LDH": (family(EXAMPLES, "ldh").translate(), "LG+G4"),
         "trypsins": (family(EXAMPLES, "trypsins").translate(), "LG"),
         "simulated": (simulated(100, 300, 15, alpha=0.7), "LG+G4"),

@@ -30,7 +30,8 @@ ROUGH = 0.02
 MOST_ROUNDS = 200
 # After a move, subtrees this many branches from it are tried again.
 NEARBY = 1
-# A search may cross a valley in lnL as deep as a few typical inner branches' support.
+# A search may cross a valley in lnL as deep as a few typical inner branches' support. Half this
+# reach saves a fifth of the time, and ends 60 lower on a family of trypsins.
 REACH_PER_CHANGE, REACHES = 4.0, (12.0, 80.0)
 
 

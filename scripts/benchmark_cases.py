@@ -183,7 +183,7 @@ def rotamers(folder: Path) -> Case:
 
 
 def train(folder: Path) -> Case:
-    alignment, tree = _gene("YBL102W")
+    alignment, tree = _gene("YFR016C")
     files, tree = _saved(folder, alignment := alignment.translate(), tree)
     peer = ("IQ-TREE", lambda: iqtree(files[0], tree, 2, "GTR20+FO", "AA").seconds)
     return _case(alignment.describe(), "train", files, peer, tree=tree)

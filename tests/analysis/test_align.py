@@ -171,6 +171,7 @@ def test_one_sequence_in_two_crystals_does_not_give_the_priors_as_estimates():
     t, sigma2, drift = (found.parameters[name] for name in ("t", "sigma2", "sigma2_t"))
     assert (found.status, t.mean, t.low, sigma2.undetermined) == ("boundary", 0, 0, True)
     assert np.exp(-t.high * len(ALPHA)) == pytest.approx(0.025)
+    assert "0 to 0.0262" in repr(found)
     assert drift.mean == pytest.approx(0.09, rel=0.2)
 
 

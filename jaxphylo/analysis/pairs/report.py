@@ -21,9 +21,9 @@ MOST_IN_MATRIX = 12
 def _cells(each: "Summary") -> list[str]:
     if each.undetermined:
         return ["undetermined", "", "", "", ""]
+    interval = f"{each.low:.3g} to {each.high:.3g}" if each.low != each.high else "fixed" * each.fixed
     if each.ess is None:
-        return [f"{each.mean:.4g}", "", "fixed" * each.fixed, "", ""]
-    interval = f"{each.low:.3g} to {each.high:.3g}"
+        return [f"{each.mean:.4g}", "", interval, "", ""]
     return [f"{each.mean:.3g}", f"{each.median:.3g}", interval, f"{each.ess:.0f}", f"{each.rhat:.3f}"]
 
 
@@ -65,7 +65,7 @@ def _flag(record: "PairRecord") -> str:
         return "Unrelated"
     flags = {
         "converged": "Near saturation",
-        "boundary": "The same coordinates",
+        "boundary": "The same coordinates, or the same residues",
         "not_converged": "Not converged",
     }
     return flags.get(record.status, record.status.capitalize())

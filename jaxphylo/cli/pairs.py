@@ -1,7 +1,6 @@
 """`jaxphylo align` and `jaxphylo distances`, which share their options."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,9 +67,12 @@ def align(
         raise InputError("--alignment holds the alignment of one pair. Give only those two proteins.")
     reference, proteins = usable(first, checked), list[Any](others)
     for place, given in enumerate(others):
-        # In a batch, a file that cannot be read fails again in its turn, and leaves a record.
-        with suppress(*[InputError] * several):
+        try:
             proteins[place] = usable(given, checked)
+        except InputError:
+            # In a batch, it fails again in its turn, and leaves a record.
+            if not several:
+                raise
     folders = [f"{stem}/" for stem in file_stems(map(name_of, proteins))] if several else [""]
     sources = [alignment, reference.source, *(getattr(each, "source", each) for each in proteins)]
     output.claim([folder + name for folder in folders for name in PAIR_FILES], sources)

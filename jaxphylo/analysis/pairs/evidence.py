@@ -40,11 +40,11 @@ def separations(
 
 def letters_compared(target: Target, columns: Columns) -> list[tuple[str, str]]:
     """The aligned amino acids that the model uses."""
+    if target.options.structure_only:
+        return []
     first, second = (masked(protein)[0] for protein in (target.first, target.second))
     letters = [(first[i], second[j]) for i, j in zip(*matched_pairs(columns), strict=True)]
-    return (
-        [] if target.options.structure_only else [pair for pair in letters if set(pair) <= set(AMINO_ACIDS)]
-    )
+    return [pair for pair in letters if set(pair) <= set(AMINO_ACIDS)]
 
 
 def overlap(target: Target, columns: Columns, pose: Float[np.ndarray, "7"]) -> float:

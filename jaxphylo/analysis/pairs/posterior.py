@@ -170,12 +170,12 @@ def _bounds(target: Target, sampler: Sampler) -> Plan[evidence.Bounds]:
 
 def _unchanged(result: AlignResult) -> AlignResult:
     """With no substitution seen, the draws of t and of each rate only repeat the priors on the rates."""
-    target = result.target
+    target, options = result.target, result.target.options
+    own_clock = "t" in options.fixed or "t" in (options.priors or {}) or evidence.held_rates(target)
+    if own_clock or result.status != "converged":
+        return result
     compared = evidence.letters_compared(target, result.columns)
-    own_clock = (
-        "t" in target.options.fixed or "t" in (target.options.priors or {}) or evidence.held_rates(target)
-    )
-    if own_clock or result.status != "converged" or not compared or any(a != b for a, b in compared):
+    if not compared or any(a != b for a, b in compared):
         return result
     t = Summary(0.0, 0.0, 0.0, -np.log(evidence.IMPROBABLE) / len(compared))
     parameters = result.parameters | dict.fromkeys(target.rates, UNKNOWN) | {"t": t}

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -135,10 +136,13 @@ def selection(folder: Path, name: str, test: str, models: tuple[str, str]) -> Ca
 
 def control_file(folder: Path) -> Case:
     alignment, tree = _gene("HIVenvSweden")
-    seconds = codeml(alignment, tree, folder, NSsites="0 1 2").seconds
+    peer = partial(codeml, alignment, tree, folder, NSsites="0 1 2")
+    # This writes the control file, even where codeml is not installed.
+    with suppress(RuntimeError):
+        peer()
     call = ("codeml", "files[0]")
     about = f"M0, M1a and M2a, {alignment.describe()}"
-    return Case(about, "codeml", [folder / "codeml.ctl"], [], call, ("codeml", lambda: seconds))
+    return Case(about, "codeml", [folder / "codeml.ctl"], [], call, ("codeml", lambda: peer().seconds))
 
 
 def search(folder: Path, name: str, proteins: bool) -> Case:

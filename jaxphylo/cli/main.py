@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -51,6 +52,10 @@ def main() -> None:
     """Run the command, and turn each failure that a user can cause into a message and an exit status."""
     # Looking for garbage among JAX's modules, as they load and again at exit, would cost a fifth of a fit.
     gc.set_threshold(200_000)
+    # Python has None for a stream that was closed at the start, as by >&-.
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:
+            setattr(sys, stream, Path(os.devnull).open("w"))  # noqa: SIM115
     # A console that has no ω must not end the run.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -68,6 +68,7 @@ class Output:
         """Make the folder, and keep other runs out of it until the command ends."""
         if self.out and self.out not in _locked:
             _locked.add(self.out)
+            until_exit.callback(_locked.remove, self.out)
             until_exit.enter_context(locked(self.out))
 
     def claim(

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,8 +19,8 @@ def files(tmp_path):
     (tmp_path / "ragged.fasta").write_text(">a\nATGAAA\n>b\nATGAAACCC\n")
 
 
-def test_json_has_the_promised_fields(jaxphylo):
-    done = jaxphylo(
+def test_json_has_the_promised_fields(jaxphylo_process):
+    done = jaxphylo_process(
         "fit", "gene.fasta", "--tree", "gene.nwk", "--json", "--fix", "kappa=1.89318", "--seed", 3
     )
     record = json.loads(done.stdout)
@@ -78,3 +79,21 @@ def test_a_full_disk_on_the_standard_output_is_one_message(tmp_path, arguments):
             command, cwd=tmp_path, stdout=full, stderr=subprocess.PIPE, text=True, check=False
         )
     assert (done.returncode, done.stderr) == (2, "Error: the standard output: No space left on device.\n")
+
+
+def test_a_reader_that_has_gone_gets_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "jaxphylo", "--version"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, "")
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_stream_that_was_closed_at_the_start_stops_no_work(jaxphylo, tmp_path, stream):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, stream, None)
+        done = jaxphylo("fit", "gene.fasta", "--se", "none", "--out", "out")
+        getattr(sys, stream).close()
+    assert (done.returncode, (tmp_path / "out" / "results.tsv").exists()) == (0, True)

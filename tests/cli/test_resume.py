@@ -58,14 +58,16 @@ def cut_short(folder):
     ],
     ids=lambda command: command[0],
 )
-def test_a_batch_that_was_cut_short_does_only_the_rest_and_ends_the_same(jaxphylo, tmp_path, command):
+def test_a_batch_that_was_cut_short_does_only_the_rest_and_ends_the_same(
+    jaxphylo, jaxphylo_process, tmp_path, command
+):
     for number, protein in enumerate(jp.example_structures().values()):
         (tmp_path / f"{number}.pdb").write_text(pdb_text(protein))
     (tmp_path / "codeml.ctl").write_text(f"seqfile = {GENES[0]}\ntreefile = trees\nseqtype = 1\nmodel = 0")
     (tmp_path / "trees").write_text("((1,2),3,(4,5));\n((1,3),2,(4,5));\n((1,4),3,(2,5));")
     straight, whole = jaxphylo(*command), contents(tmp_path / "out")
     cut_short(tmp_path / "out")
-    resumed = jaxphylo(*command)
+    resumed = jaxphylo_process(*command)
     assert (straight.returncode, straight.stderr, resumed.stderr) == (
         0,
         "",

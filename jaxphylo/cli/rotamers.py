@@ -42,7 +42,7 @@ def rotamers(
 
         rows = dict(zip(made.names, made.rows, strict=True))
         record = {"name": made.name, "status": "converged", "rows": rows, "notes": made.notes}
-        print(json_line(record | {"provenance": provenance(vars(recorded), digests)}), end="")
+        print(json_line(record | {"provenance": provenance(vars(options) | vars(recorded), digests)}), end="")
     else:
         print(Page(made.describe(), [], [], made.notes).text(), file=sys.stderr)
         print(made.fasta(), end="")

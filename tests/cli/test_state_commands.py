@@ -14,6 +14,8 @@ def test_from_structures_to_side_chains_and_ancestors(jaxphylo, tmp_path):
     (tmp_path / "more.fasta").write_text(">=cow\n" + structures["horse"].sequence.replace("TY", "SY"))
     done = jaxphylo("rotamers", *(f"{name}.pdb" for name in structures), "--sequences", "more.fasta")
     assert "Kalign" in done.stderr
+    recorded = json.loads(jaxphylo("rotamers", "horse.pdb", "--code", 2, "--json").stdout)["provenance"]
+    assert recorded["options"] == {"code": 2, "mask_stops": False, "read_as": None, "seed": 0}
     (tmp_path / "family.fasta").write_text(done.stdout)
 
     record = json.loads(

@@ -14,7 +14,6 @@ from jaxphylo.core.tree import Tree
 from jaxphylo.io.convert import as_alignment, as_tree
 from jaxphylo.io.toml import TomlTable
 from jaxphylo.options.sequences import (
-    ROTAMER_MODEL,
     ComparisonOptions,
     DonorOptions,
     ReconstructionOptions,
@@ -55,13 +54,12 @@ class JobData(NamedTuple):
 class Analysis:
     """An analysis with its options checked, which turns each job's data into rows of the table.
 
-    The keys of [options] are the fields of `option_class`, whose defaults `defaults` may overrule, and those
-    of `extra`, which has their defaults. `headline` names the columns of the default figure.
+    The keys of [options] are the fields of `option_class`, and those of `extra`, which has their defaults.
+    `headline` names the columns of the default figure.
     """
 
-    option_class: ClassVar[type[Any]] = Options
+    option_class: ClassVar[type[Options | PairOptions]] = Options
     extra: ClassVar[TomlTable] = {}
-    defaults: ClassVar[TomlTable] = {}
     headline: ClassVar[tuple[str, ...]] = ("omega", "kappa")
     needs_data: ClassVar[bool] = True
 
@@ -70,7 +68,7 @@ class Analysis:
         check_keys(given, (*names, *self.extra), "[options]")
         check_flags({key: value for key, value in given.items() if key != "tree"}, self.extra)
         self.values = self.extra | {key: value for key, value in given.items() if key in self.extra}
-        self.options = self._options(self.defaults | {k: v for k, v in given.items() if k not in self.extra})
+        self.options = self._options({key: value for key, value in given.items() if key not in self.extra})
 
     def _options(self, values: TomlTable) -> Any:
         return self.option_class(**values)
@@ -108,6 +106,8 @@ def _fit_row(result: FitResult) -> Record:
 
 
 class FitAnalysis(GeneAnalysis):
+    """A maximum-likelihood fit of each gene."""
+
     extra: ClassVar[TomlTable] = {"tree": True} | vars(DonorOptions())
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
@@ -147,7 +147,14 @@ class Selection(GeneAnalysis):
 
 
 class TreeSearch(GeneAnalysis):
+    """The maximum-likelihood tree, scored against a simulation's true one."""
+
     headline = ("wrong_splits", "tree_length")
+
+    def _options(self, values: TomlTable) -> Options:
+        if values.get("fix_branches"):
+            raise InputError("A tree search has no branch lengths to fix. Drop --fix-branches, or use fit.")
+        return Options(**values)
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         result = (yield from search_tree(*self.gene(data))).result
@@ -162,8 +169,10 @@ class Ancestors(GeneAnalysis):
     """Ancestral sequences, scored against a simulation's true ones."""
 
     extra = FitAnalysis.extra | vars(ReconstructionOptions())
-    defaults: ClassVar[TomlTable] = {"se": "none"}
     headline = ("accuracy", "mean_probability")
+
+    def _options(self, values: TomlTable) -> Options:
+        return Options(**values | {"se": values.get("se") or "none"})
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         gene, options = self.gene(data)
@@ -171,12 +180,8 @@ class Ancestors(GeneAnalysis):
         row = _fit_row(result.fit)
         row["mean_probability"] = float(result.probability[result.has_residue].mean())
         if data.simulation:
-            return [
-                row
-                | ancestral_accuracy(
-                    result, data.simulation, options.code, options.substitution.space.kind == "custom"
-                )
-            ]
+            own_states = options.substitution.space.kind == "custom"
+            return [row | ancestral_accuracy(result, data.simulation, options.code, own_states)]
         return [row | {"top_ancestor": result.sequences[result.nodes[0]]}]
 
 
@@ -184,8 +189,10 @@ class SideChains(GeneAnalysis):
     """The leave-one-out accuracy of predicted side chains."""
 
     extra: ClassVar[TomlTable] = {"tree": True, "mask_nearest": SideChainOptions.mask_nearest}
-    defaults: ClassVar[TomlTable] = {"model": ROTAMER_MODEL}
     headline = ("accuracy_model", "accuracy_majority")
+
+    def _options(self, values: TomlTable) -> Options:
+        return Options(**{"model": SideChainOptions.model} | values)
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         result = yield from predict_side_chains(*self.gene(data), True, self.values["mask_nearest"])

@@ -93,13 +93,11 @@ def _paths(config: Config) -> dict[str, str]:
     for key, value in _named(config):
         if key == "donors" and isinstance(value, str | list):
             names = config.matching(value) if isinstance(value, str) else value
-            paths |= {name: located(config, name) for name in names if isinstance(name, str)}
+            paths |= {name: located(config, name, "donor") for name in names if isinstance(name, str)}
         elif isinstance(value, str):
             path = located(config, without_parts(value, config.folder) if key == "model" else value, key)
-            is_published = key == "model" and isinstance(path, str) and not Path(path).is_absolute()
+            is_published = key == "model" and isinstance(path, str) and not os.path.isfile(path)  # noqa: PTH113
             paths[value] = path.partition(":")[2] if is_published else path
-    return {
-        name: split_chain(path)[0]
-        for name, path in sorted(paths.items())
-        if isinstance(path, str) and Path(path).is_absolute()
-    }
+    files = {name: split_chain(path)[0] for name, path in sorted(paths.items()) if isinstance(path, str)}
+    # What is not in the config's folder is read from the working one, if it is there.
+    return {name: file for name, file in files.items() if Path(file).is_absolute() or os.path.exists(file)}

@@ -24,7 +24,8 @@ from jaxphylo.sweeps.inputs import located, with_paths
 RECIPE_KEYS = tuple(each.name for each in fields(Recipe) if each.init)
 # Settings that differ only in these see the same simulated data, so they can be compared in pairs.
 OBSERVATION_KEYS = ("mask", "discard")
-_RENAMED = {"set": "parameters", "prior": "priors"}
+# By section, the flags that are not spelt as their keys are.
+_KEY_OF_FLAG = {"simulate": {"set": "parameters", "fix": "parameters"}, "options": {"prior": "priors"}}
 
 Section = TypeVar("Section")
 Built = TypeVar("Built")
@@ -107,7 +108,7 @@ def _with_keys(message: str, section: str) -> str:
     """Rewrite each command-line option that a message names as the config's key for it."""
 
     def key(option: re.Match[str]) -> str:
-        return f"{section}.{_RENAMED.get(option[1], option[1].replace('-', '_'))}"
+        return f"{section}.{_KEY_OF_FLAG[section].get(option[1], option[1].replace('-', '_'))}"
 
     return re.sub(r"(?:`jaxphylo fit |(?<!\S))--([a-z][a-z-]*)`?", key, message)
 

@@ -186,6 +186,11 @@ def test_a_crash_is_a_row_and_is_tried_again(config, tmp_path, monkeypatch):
         ({"files": "*.nothing"}, "no file"),
         ({"simulate": {}, "options": {"fix_branches": "false"}}, "without quotes"),
         ({}, "no data"),
+        (
+            {"analysis": "tree", "simulate": {}, "options": {"fix_branches": True}},
+            r"Drop options\.fix_branches",
+        ),
+        ({"simulate": {"parameters": {"omga": 1}}}, r"simulate\.parameters omga"),
     ],
 )
 def test_a_config_is_checked_before_work_starts(config, message):
@@ -413,3 +418,14 @@ def test_a_models_file_is_an_input_even_with_parts_after_it(tmp_path):
     before = input_digests(config)
     file.write_text('states = "codons"')
     assert input_digests(config) != before
+
+
+@pytest.mark.parametrize("key", ["tree", "model", "donors"])
+def test_a_file_in_the_working_folder_is_an_input_too(tmp_path, monkeypatch, key):
+    monkeypatch.chdir(tmp_path)
+    value = ["mine"] if key == "donors" else "mine"
+    config = Config({"files": "example:globin", "options": {key: value}}, str(tmp_path / "configs"))
+    Path("mine").write_text("before")
+    before = input_digests(config)["mine"]
+    Path("mine").write_text("after")
+    assert input_digests(config)["mine"] != before

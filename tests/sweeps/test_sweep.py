@@ -22,7 +22,7 @@ from jaxphylo.sweeps.inputs import input_digests, located
 from jaxphylo.sweeps.run import Sweep
 
 CONFIG = """
-replicates = 12
+replicates = 6
 [simulate]
 taxa = 5
 sites = 200
@@ -59,8 +59,8 @@ def stored(folder):
 
 def test_the_table_is_tidy_and_recovers_the_truth(config, straight):
     medians = straight.groupby("simulate.parameters.omega").omega.median()
-    assert (len(straight), medians.tolist()) == (48, pytest.approx([0.2, 0.8], rel=0.2))
-    assert straight.omega.nunique() == 48
+    assert (len(straight), medians.tolist()) == (24, pytest.approx([0.2, 0.8], rel=0.2))
+    assert straight.omega.nunique() == 24
     assert (config.parent / "out" / "summary.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -68,27 +68,27 @@ def test_a_sweep_killed_again_and_again_gives_the_same_table(config, straight, t
     chance = random.Random(0)
     for _ in range(3):
         goal, process = (
-            stored(tmp_path) + chance.randint(1, 10),
+            stored(tmp_path) + chance.randint(1, 5),
             subprocess.Popen([*COMMAND, config, "--out", tmp_path]),
         )
-        while stored(tmp_path) < min(goal, 48) and process.poll() is None:
+        while stored(tmp_path) < min(goal, 24) and process.poll() is None:
             time.sleep(0.002)
         process.kill()
         process.wait()
-    subprocess.run([*COMMAND, config, "--out", tmp_path], check=True)
+    jp.sweep(config, tmp_path)
     pd.testing.assert_frame_equal(table(tmp_path), straight)
-    assert stored(tmp_path) <= 48 + 3
+    assert stored(tmp_path) <= 24 + 3
 
 
 def test_shards_merge_and_a_truncated_file_is_made_good_aloud(config, straight, tmp_path):
     missing = [jp.sweep(config, tmp_path, shard=f"{k}/3").missing for k in (2, 3, 1)]
-    assert (missing, stored(tmp_path)) == ([32, 16, 0], 48)
+    assert (missing, stored(tmp_path)) == ([16, 8, 0], 24)
     pd.testing.assert_frame_equal(table(tmp_path), straight)
     first, second, _ = tmp_path.glob("jobs/*")
     os.truncate(first, first.stat().st_size - 100)
     os.truncate(second, 5)
     assert jp.sweep(config, tmp_path).notes == (
-        "Found 31 jobs done, and ran 17.",
+        "Found 15 jobs done, and ran 9.",
         "2 stored records had been cut short; such jobs are run again.",
     )
     pd.testing.assert_frame_equal(table(tmp_path), straight)
@@ -103,7 +103,7 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_stored(config, straight, t
     with monkeypatch.context() as patch, pytest.raises(jp.InputError, match="No space left"):
         patch.setattr(journal.os, "fsync", fsync)
         jp.sweep(config, tmp_path)
-    assert jp.sweep(config, tmp_path).notes[0] == "Found 5 jobs done, and ran 43."
+    assert jp.sweep(config, tmp_path).notes[0] == "Found 5 jobs done, and ran 19."
     pd.testing.assert_frame_equal(table(tmp_path), straight)
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import jaxphylo as jp
 from jaxphylo.cli.resume import option_digest
+from jaxphylo.io.fasta import fasta_text
 from jaxphylo.io.files import locked
 from jaxphylo.io.structures import pdb_text
 
@@ -157,9 +158,10 @@ def test_what_came_from_a_pipe_is_never_reused(tmp_path):
 
 
 def test_another_versions_distances_open_only_for_the_family_whose_files_are_there(jaxphylo, tmp_path):
-    proteins = jp.example()[0].translate()
-    for name, rows in (("three.fasta", range(3)), ("two.fasta", range(2))):
-        (tmp_path / name).write_text(proteins.select(rows).fasta())
+    # Of the globins' length, whose compiled programs other tests use too.
+    proteins = [(name, protein.sequence) for name, protein in jp.example_structures().items()]
+    for name, count in (("three.fasta", 3), ("two.fasta", 2)):
+        (tmp_path / name).write_text(fasta_text(proteins[:count]))
     options = ("--model", "CS2012", "--ess", 50, "--out", "out")
     jaxphylo("distances", "three.fasta", *options)
     checkpoint = tmp_path / "out" / "checkpoint.jsonl"

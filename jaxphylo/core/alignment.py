@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxphylo.core import showing
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.row_kinds import RowKind, read_rows
+from jaxphylo.core.row_kinds import SequenceKind, read_kinds
 from jaxphylo.core.sites import amino_acids_of, check_inner_stops, find_stops, letter_of, split_sites
 from jaxphylo.core.states import STOP, genetic_code
 from jaxphylo.core.tree import Tree
@@ -23,8 +23,8 @@ def check_size(rows: int, characters: int) -> None:
     """Refuse an alignment beyond the stated limits."""
     if rows > MAX_ROWS or characters > MAX_CHARACTERS:
         raise InputError(
-            f"{counted(rows, 'row')} with {characters:,} characters in all exceed the limits of {MAX_ROWS:,} "
-            f"rows and {MAX_CHARACTERS:,} characters. Split the alignment, or keep fewer rows."
+            f"{counted(rows, 'sequence')} with {characters:,} characters in all exceed the limits of "
+            f"{MAX_ROWS:,} sequences and {MAX_CHARACTERS:,} characters. Split the alignment, or keep fewer."
         )
 
 
@@ -39,7 +39,7 @@ class Alignment:
 
     names: tuple[str, ...]
     rows: tuple[str, ...]
-    kinds: tuple[RowKind, ...]
+    kinds: tuple[SequenceKind, ...]
     name: str = "alignment"
     source: str = "alignment"
     digest: str = ""
@@ -71,12 +71,12 @@ class Alignment:
         texts = tuple(text for _, text in pairs)
         source = source or name
         with naming(source):
-            _check_rows(names, texts)
-            normalised, kinds, notes, problem = read_rows(names, texts, read_as)
+            _check_sequences(names, texts)
+            normalised, kinds, notes, problem = read_kinds(names, texts, read_as)
         return cls(names, normalised, kinds, name, source, digest, None, notes, texts, problem)
 
     @property
-    def kinds_with_data(self) -> set[RowKind]:
+    def kinds_with_data(self) -> set[SequenceKind]:
         """The kinds of the sequences that are not entirely gaps or missing data."""
         return {kind for kind, row in zip(self.kinds, self.rows, strict=True) if row.strip("-? ")}
 
@@ -84,7 +84,7 @@ class Alignment:
         """Keep the sequences with these indices, in this order."""
         chosen = list(rows)
         if not chosen:
-            raise InputError(f"{self.source}: select at least one row.")
+            raise InputError(f"{self.source}: select at least one sequence.")
         return replace(
             self,
             names=tuple(self.names[row] for row in chosen),
@@ -101,7 +101,7 @@ class Alignment:
         wanted = set(self.names if rows is None else [rows] if isinstance(rows, str) else rows)
         if unknown := wanted.difference(self.names):
             name = quoted(min(unknown))
-            raise InputError(f"{self.source}: no row is named {name}, so it cannot be translated.")
+            raise InputError(f"{self.source}: no sequence is named {name}, so it cannot be translated.")
         chosen = [i for i, name in enumerate(self.names) if name in wanted and self.kinds[i] != "protein"]
         if not chosen:
             return self
@@ -127,30 +127,30 @@ class Alignment:
         return "".join(f">{name}\n{row}\n" for name, row in zip(self.names, self.rows, strict=True))
 
     def describe(self) -> str:
-        """Say how it was read: '17 rows of 144 codons', '3 codon rows and 9 protein rows of 700 sites'."""
+        """Say how it was read: '5 sequences of 144 codons', '3 codon and 9 protein sequences of 70 sites'."""
         kind, row = self.kinds[0], self.rows[0]
-        rows = counted(len(self.rows), "row")
+        sequences = counted(len(self.rows), "sequence")
         if kind == "symbols":
-            return f"{rows} of symbols"
+            return f"{sequences} of symbols"
         if kind == "nucleotides" and len(row) % 3:
-            return f"{rows} of {counted(len(row), 'base')}"
+            return f"{sequences} of {counted(len(row), 'base')}"
         sites = len(row.split()) if kind == "rotamers" else len(row) // (3 if kind == "nucleotides" else 1)
         nouns = {"nucleotides": "codon", "rotamers": "rotamer", "protein": "protein"}
         counts: Counter[str] = Counter(self.kinds)
         if len(counts) == 1:
-            return f"{rows} of {counted(sites, 'amino acid' if kind == 'protein' else nouns[kind])}"
-        parts = [counted(counts[each], f"{noun} row") for each, noun in nouns.items() if counts[each]]
-        return f"{' and '.join(parts)} of {counted(sites, 'site')}"
+            return f"{sequences} of {counted(sites, 'amino acid' if kind == 'protein' else nouns[kind])}"
+        parts = [f"{counts[each]:,} {noun}" for each, noun in nouns.items() if counts[each]]
+        return f"{' and '.join(parts)} sequences of {counted(sites, 'site')}"
 
     def _repr_html_(self) -> str:
-        def sites(row: str, kind: RowKind) -> list[tuple[str, str]]:
+        def sites(row: str, kind: SequenceKind) -> list[tuple[str, str]]:
             if kind == "nucleotides":
                 codons = (row[at : at + 3] for at in range(0, min(len(row), 3 * showing.MOST_SITES), 3))
                 return [(codon, genetic_code(1).get(codon, "")) for codon in codons]
             words = row.split() if " " in row else row
             return [(word, "" if kind == "symbols" else word[0]) for word in words[: showing.MOST_SITES]]
 
-        rows = list(map(sites, self.rows[: showing.MOST_ROWS], self.kinds))
+        rows = list(map(sites, self.rows[: showing.MOST_SEQUENCES], self.kinds))
         cut = len(rows) < len(self.rows) or len(rows[0]) == showing.MOST_SITES
         title = f"{self.name}: {self.describe()}{' (only the start is shown)' if cut else ''}"
         return showing.alignment_html(title, self.names[: len(rows)], rows)
@@ -159,18 +159,18 @@ class Alignment:
         return f"<Alignment {self.name}: {self.describe()}>"
 
 
-def _check_rows(names: tuple[str, ...], texts: tuple[str, ...]) -> None:
+def _check_sequences(names: tuple[str, ...], texts: tuple[str, ...]) -> None:
     """Refuse an empty or oversized alignment, missing or repeated names, and empty sequences."""
     if not names:
-        raise InputError("there are no sequences. Give an alignment with at least one row.")
+        raise InputError("there are no sequences. Give an alignment with at least one.")
     check_size(len(texts), sum(map(len, texts)))
     first_use: dict[str, int] = {}
     for number, (name, text) in enumerate(zip(names, texts, strict=True), start=1):
         if not name:
-            raise InputError(f"row {number} has no name. Name every row.")
+            raise InputError(f"sequence {number} has no name. Name every sequence.")
         if first_use.setdefault(name, number) != number:
             raise InputError(
-                f"rows {first_use[name]} and {number} are both named {quoted(name)}. Rename one of them."
+                f"sequences {first_use[name]} and {number} are both named {quoted(name)}. Rename one of them."
             )
         if not text.strip():
-            raise InputError(f"row {quoted(name)} is empty. Remove it, or fill it with gaps.")
+            raise InputError(f"sequence {quoted(name)} is empty. Remove it, or fill it with gaps.")

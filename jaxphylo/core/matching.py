@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from difflib import get_close_matches
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ class _Rule(NamedTuple):
     """A way to match names: a sequence and a tip are candidates if they have a key in common."""
 
     wording: str
-    row_keys: Callable[[str], list[str]]
+    sequence_keys: Callable[[str], list[str]]
     tip_keys: Callable[[str], list[str]]
     by_suffix: bool = False
 
@@ -90,28 +91,28 @@ _EXACT = _Rule("", _exact, _exact)
 _LOOSER_RULES = (
     _Rule("ignoring case, and spaces against underscores", _folded, _folded),
     _Rule("ignoring punctuation", _whole, _whole),
-    _Rule("ignoring a description after the row's name", _first_word, _whole),
+    _Rule("ignoring a description after the sequence's name", _first_word, _whole),
     _Rule("ignoring a description after the tip's name", _whole, _first_word),
-    _Rule("by the part of the row's name before '__'", _before_double_underscore, _whole),
-    _Rule("by the start of the row's name", _prefixes, _whole_or_identifier),
+    _Rule("by the part of the sequence's name before '__'", _before_double_underscore, _whole),
+    _Rule("by the start of the sequence's name", _prefixes, _whole_or_identifier),
     _Rule("by the start of the tip's name", _whole_or_identifier, _prefixes),
-    _Rule("by the end of the row's name", _suffixes, _whole_or_identifier, by_suffix=True),
+    _Rule("by the end of the sequence's name", _suffixes, _whole_or_identifier, by_suffix=True),
     _Rule("by the end of the tip's name", _whole_or_identifier, _suffixes, by_suffix=True),
-    _Rule("by the end of the row's description", _suffixes_with_description, _whole, by_suffix=True),
+    _Rule("by the end of the sequence's description", _suffixes_with_description, _whole, by_suffix=True),
     _Rule("by the end of the tip's description", _whole, _suffixes_with_description, by_suffix=True),
 )
 
 
 def tips_of_rows(
     alignment: Alignment, tree: Tree, *, strict: bool = True
-) -> tuple[Int[np.ndarray, " rows"], tuple[str, ...]]:
+) -> tuple[Int[np.ndarray, " sequences"], tuple[str, ...]]:
     """Find each sequence's tip, with notes on inexact matches. Unless `strict`, no tip is -1."""
     free_rows = dict(enumerate(alignment.names))
     free_tips = dict(zip(tree.tips.tolist(), tree.tip_names, strict=True))
     nodes = np.full(len(free_rows), -1)
     notes = []
     with naming(f"{alignment.source} and {tree.source}"):
-        for rule in (_EXACT, *_row_number_rule(alignment.names, tree.tip_names), *_LOOSER_RULES):
+        for rule in (_EXACT, *_position_rule(alignment.names, tree.tip_names), *_LOOSER_RULES):
             if not free_rows:
                 break
             pairs = _unique_pairs(rule, free_rows, free_tips)
@@ -121,7 +122,7 @@ def tips_of_rows(
             nodes[list(pairs)] = list(pairs.values())
             shown = [f"{free_rows.pop(row)} = {free_tips.pop(tip)}" for row, tip in sorted(pairs.items())]
             if shown and rule.wording:
-                matched = counted(len(shown), "row")
+                matched = counted(len(shown), "sequence")
                 notes.append(f"Matched {matched} to tips {rule.wording}: {first_few(shown, 2)}.")
         if free_rows and strict:
             raise _no_tip(list(free_rows.values()), list(free_tips.values()) or tree.tip_names)
@@ -142,12 +143,12 @@ def _has_id(*names: str) -> bool:
     return not any(map(str.isdecimal, names)) and any(re.search(r"[\d|@]", name) for name in names)
 
 
-def _row_number_rule(rows: Sequence[str], tips: Iterable[str]) -> list[_Rule]:
+def _position_rule(rows: Sequence[str], tips: Iterable[str]) -> list[_Rule]:
     """Match by position as PAML does, if the tips' numbers can be positions and name no sequence."""
     number_of = {name: str(number) for number, name in enumerate(rows, start=1)}
     numerals = {tip for tip in tips if tip.isdecimal()}
     if numerals <= set(number_of.values()) and numerals.isdisjoint(name.split()[0] for name in rows):
-        return [_Rule("by row number", lambda name: [number_of[name]], _exact)]
+        return [_Rule("by sequence number", lambda name: [number_of[name]], _exact)]
     return []
 
 
@@ -158,7 +159,9 @@ def _unique_pairs(rule: _Rule, rows: dict[int, str], tips: dict[int, str]) -> di
         for key in rule.tip_keys(name):
             tips_with_key[key].append(tip)
     candidates = {
-        row: list(dict.fromkeys(tip for key in rule.row_keys(name) for tip in tips_with_key.get(key, ())))
+        row: list(
+            dict.fromkeys(tip for key in rule.sequence_keys(name) for tip in tips_with_key.get(key, ()))
+        )
         for row, name in rows.items()
     }
     row_of_tip: dict[int, int] = {}
@@ -168,12 +171,12 @@ def _unique_pairs(rule: _Rule, rows: dict[int, str], tips: dict[int, str]) -> di
         if not left:
             tip = candidates[row][0]
             raise InputError(
-                f"rows {quoted(rows[row_of_tip[tip]])} and {quoted(rows[row])} both match the tip "
+                f"sequences {quoted(rows[row_of_tip[tip]])} and {quoted(rows[row])} both match the tip "
                 f"{quoted(tips[tip])}. Keep one of them, or give each a tip with exactly its name."
             )
         if len(left) > 1:
             raise InputError(
-                f"row {quoted(rows[row])} matches several tips: "
+                f"sequence {quoted(rows[row])} matches several tips: "
                 f"{first_few([quoted(tips[tip]) for tip in left])}. Give exactly its name to one tip only."
             )
         row_of_tip[left[0]] = row
@@ -181,12 +184,10 @@ def _unique_pairs(rule: _Rule, rows: dict[int, str], tips: dict[int, str]) -> di
 
 
 def _no_tip(rows: Sequence[str], tips: Sequence[str]) -> InputError:
-    from difflib import get_close_matches
-
     closest = get_close_matches(rows[0][:100], tips, n=3, cutoff=0)
     others = f" Nor has {first_few([quoted(row) for row in rows[1:]])}." if len(rows) > 1 else ""
     return InputError(
-        f"row {quoted(rows[0])} has no tip in the tree; the closest are "
-        f"{', '.join(map(quoted, closest))}.{others} Rename the row or the tip, remove the row, or use a "
-        "tree that has it."
+        f"sequence {quoted(rows[0])} has no tip in the tree; the closest are "
+        f"{', '.join(map(quoted, closest))}.{others} Rename the sequence or the tip, remove the sequence, "
+        "or use a tree that has it."
     )

@@ -17,7 +17,7 @@ from jaxphylo.core.sites import (
     is_codon,
     letter_of,
     number_tokens,
-    rows_with,
+    sequences_with,
     split_characters,
     split_sites,
 )
@@ -30,18 +30,18 @@ _Meaning = tuple[str, Collection[str]]  # a symbol's normalised text, and the st
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """The data as sets of states: `sets[codes[row, site]]` marks those that a sequence may have at a site.
+    """The data as sets of states: `sets[codes[sequence, site]]` marks those that are allowed there.
 
     Symbol 0 is missing data, and no other symbol allows every state. `resolved` marks the sequences given at
     the space's own resolution, such as codons in a codon space. `presence` tells a residue (PRESENT), even an
     unknown one, from a gap (ABSENT) and from '?' (0).
     """
 
-    codes: Int[np.ndarray, "rows sites"]
+    codes: Int[np.ndarray, "sequences sites"]
     sets: Bool[np.ndarray, "symbols states"]
     symbols: tuple[str, ...]
-    resolved: Bool[np.ndarray, " rows"]
-    presence: Int[np.ndarray, "rows sites"]
+    resolved: Bool[np.ndarray, " sequences"]
+    presence: Int[np.ndarray, "sequences sites"]
     notes: tuple[str, ...] = ()
 
 
@@ -97,9 +97,9 @@ def _report_masked(names: Sequence[str], sites: SiteTokens, code: int, mask_stop
     final, inner = find_stops(sites, code)
     notes = check_inner_stops(names, sites, inner, code, mask_stops)
     if ended := int(final.sum()):
-        notes.append(f"The stop that ends {counted(ended, 'row')} was read as missing data.")
+        notes.append(f"The stop that ends {counted(ended, 'sequence')} was read as missing data.")
     if rare := [index for index, word in enumerate(sites.words) if word in ("U", "O")]:
-        affected = rows_with(names, np.isin(sites.indices, rare))
+        affected = sequences_with(names, np.isin(sites.indices, rare))
         notes.append(f"Selenocysteine (U) and pyrrolysine (O) were read as missing data: {affected}.")
     return notes
 

@@ -12,7 +12,7 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.states import AMINO_ACID_SETS, BASE_SETS, MISSING, STOP, rotamer_space
 from jaxphylo.core.wording import first_few, quoted
 
-RowKind = Literal["nucleotides", "protein", "rotamers", "symbols"]
+SequenceKind = Literal["nucleotides", "protein", "rotamers", "symbols"]
 READ_AS = ("codons", "protein", "rotamers")
 
 _BASES = frozenset(BASE_SETS) | {"U", "X"}
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
     """Normalised sequences and their kinds. `problem` says why "symbols" are of no other kind."""
 
     rows: tuple[str, ...]
-    kinds: tuple[RowKind, ...]
+    kinds: tuple[SequenceKind, ...]
     notes: tuple[str, ...] = ()
     problem: str = ""
 
@@ -43,10 +43,10 @@ class _UnknownSymbols(InputError):
     """Sequences that only a user's own state space could explain."""
 
 
-def read_rows(names: Sequence[str], texts: Sequence[str], read_as: str | None) -> Reading:
+def read_kinds(names: Sequence[str], texts: Sequence[str], read_as: str | None) -> Reading:
     """Classify and normalise sequences. Messages name the sequence, and leave the file to the caller."""
     if read_as is not None and read_as not in READ_AS:
-        raise InputError(f"rows cannot be read as {read_as!r}. Choose one of {', '.join(READ_AS)}.")
+        raise InputError(f"sequences cannot be read as {read_as!r}. Choose one of {', '.join(READ_AS)}.")
     try:
         return _read_known_kinds(names, texts, read_as)
     except InputError as problem:
@@ -62,8 +62,8 @@ def check_lengths(names: Sequence[str], lengths: Sequence[int], unit: str) -> No
     for name, length in zip(names, lengths, strict=True):
         if length != usual:
             raise InputError(
-                f"row {quoted(name)} has {length:,} {unit}, but row {quoted(names[lengths.index(usual)])} "
-                f"has {usual:,}. Align the sequences first, so that all rows have the same number of sites."
+                f"sequence {quoted(name)} has {length:,} {unit}, but {quoted(names[lengths.index(usual)])} "
+                f"has {usual:,}. Align the sequences first, so that all have the same number of sites."
             )
 
 
@@ -75,14 +75,14 @@ def check_symbols(
         if unknown := set(row).difference(allowed):
             position = next(position for position, symbol in enumerate(row) if symbol in unknown)
             raise _UnknownSymbols(
-                f"row {quoted(name)} has {quoted(row[position])} at position {position + 1}, which is not "
-                f"{what}. Correct it, or write '?' for missing data{remedy}."
+                f"sequence {quoted(name)} has {quoted(row[position])} at position {position + 1}, which is "
+                f"not {what}. Correct it, or write '?' for missing data{remedy}."
             )
 
 
 def _read_known_kinds(names: Sequence[str], texts: Sequence[str], read_as: str | None) -> Reading:
     """Read rotamers as words or as characters, or else nucleotides and proteins."""
-    if read_as in (None, "rotamers") and any(map(_is_token_row, texts)):
+    if read_as in (None, "rotamers") and any(map(_has_rotamer_tokens, texts)):
         # A sequence without digits is a protein, which needs no spaces.
         rows = [
             text.upper().split() if _NUMBERED_TOKEN.search(text) else _compact(text).upper() for text in texts
@@ -169,7 +169,7 @@ def _is_nucleotides(counts: Counter[str], length: int) -> bool:
     return plausible or _is_surely_nucleotides(counts)
 
 
-def _is_token_row(text: str) -> bool:
+def _has_rotamer_tokens(text: str) -> bool:
     """Tell whether a sequence is rotamers with spaces between them, as in "L3 A R1"."""
     tokens = text.split()
     return all(len(token) <= 2 for token in tokens) and any(map(_NUMBERED_TOKEN.fullmatch, tokens))
@@ -195,7 +195,7 @@ def _is_one_character_rotamers(rows: Sequence[str], counts: Counter[str]) -> boo
         return True
     if alternates and not _is_nucleotides(_count_characters(map(str.upper, rows)), len(rows[0])):
         raise _UnknownSymbols(
-            "the rows mix upper and lower case as one-character rotamers do, but could be protein. "
+            "the sequences mix upper and lower case as one-character rotamers do, but could be protein. "
             "Choose with --read-as rotamers or --read-as protein."
         )
     return False
@@ -218,7 +218,7 @@ def _read_sequences(names: Sequence[str], rows: Sequence[str], read_as: str | No
     longest = max(lengths)
     counts = _count_characters(row for row in rows if len(row) == longest)
     nucleotides = read_as == "codons" or (read_as is None and _is_nucleotides(counts, longest))
-    kinds: list[RowKind] = [
+    kinds: list[SequenceKind] = [
         "nucleotides" if nucleotides and 3 * length != longest else "protein" for length in lengths
     ]
     for name, row, kind in zip(names, rows, kinds, strict=True):
@@ -227,11 +227,11 @@ def _read_sequences(names: Sequence[str], rows: Sequence[str], read_as: str | No
         elif len(row) != longest or not counts.keys() <= _BASES:
             if len(row) != longest and not set(row) <= _BASES and set(row) <= _RESIDUES:
                 raise InputError(
-                    f"row {quoted(name)} has {len(row):,} amino acids, but row "
-                    f"{quoted(names[lengths.index(longest)])} has {longest:,} bases. Codon rows must be "
-                    "three times as long as protein rows, gaps and final stops included."
+                    f"sequence {quoted(name)} has {len(row):,} amino acids, but sequence "
+                    f"{quoted(names[lengths.index(longest)])} has {longest:,} bases. Codon sequences must be "
+                    "three times as long as protein sequences, gaps and final stops included."
                 )
-            remedy = "; if the rows are proteins, use --read-as protein"
+            remedy = "; if the sequences are proteins, use --read-as protein"
             check_symbols([name], [row], _BASES, "a base", remedy)
     alike = [index for index, kind in enumerate(kinds) if (kind == "nucleotides") == nucleotides]
     check_lengths([names[index] for index in alike], [lengths[index] for index in alike], "characters")
@@ -244,7 +244,7 @@ def _read_sequences(names: Sequence[str], rows: Sequence[str], read_as: str | No
     for name, row in doubtful:
         if not nucleotides and set("ACG") <= set(row) and _is_surely_nucleotides(_count_characters([row])):
             raise _UnknownSymbols(
-                f"row {quoted(name)} looks like nucleotides, but is as long as the protein rows. Give it "
+                f"sequence {quoted(name)} looks like nucleotides, but is as long as the proteins. Give it "
                 "three bases for each site, or use --read-as protein."
             )
     notes = []

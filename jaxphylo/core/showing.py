@@ -5,7 +5,7 @@ from html import escape
 
 import numpy as np
 
-MOST_ROWS, MOST_SITES, MOST_TIPS, LONGEST_NAME = 25, 120, 150, 40
+MOST_SEQUENCES, MOST_SITES, MOST_TIPS, LONGEST_NAME = 25, 120, 150, 40
 # Hydrophobic, positive, negative, polar, aromatic, glycine and proline. Being translucent, they suit dark
 # themes too.
 _COLOURS = {

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.row_kinds import RowKind
+from jaxphylo.core.row_kinds import SequenceKind
 from jaxphylo.core.states import (
     AMINO_ACID_SETS,
     BASE_SETS,
@@ -24,16 +24,17 @@ from jaxphylo.core.wording import counted, first_few, quoted
 _BASES = "".join(BASE_SETS)
 _BASE_NUMBERS = bytes.maketrans(_BASES.encode(), bytes(range(len(_BASES))))
 _COMPLEMENT = str.maketrans("TCAG", "AGTC")
-_ROWS_EXAMINED = 50
+_SEQUENCES_EXAMINED = 50
 
 
-SiteMask = Bool[np.ndarray, "rows sites"]
+SiteMask = Bool[np.ndarray, "sequences sites"]
+SiteNumbers = Int[np.ndarray, "sequences sites"]
 
 
 class SiteTokens(NamedTuple):
     """Sequences as indices into `words`, the distinct codons, amino acids or rotamers in them."""
 
-    indices: Int[np.ndarray, "rows sites"]
+    indices: SiteNumbers
     words: list[str]
 
 
@@ -55,7 +56,7 @@ def letter_of(amino_acids: frozenset[str]) -> str | None:
     return next((letter for letter, members in AMINO_ACID_SETS.items() if amino_acids == set(members)), None)
 
 
-def split_sites(names: Sequence[str], rows: Sequence[str], kinds: Sequence[RowKind]) -> SiteTokens:
+def split_sites(names: Sequence[str], rows: Sequence[str], kinds: Sequence[SequenceKind]) -> SiteTokens:
     """Cut normalised sequences into codons, amino acids and rotamers."""
     numbers: dict[str, int] = {}
     indices: dict[int, np.ndarray] = {}
@@ -64,9 +65,9 @@ def split_sites(names: Sequence[str], rows: Sequence[str], kinds: Sequence[RowKi
         length = len(rows[members[0]])
         if kind == "nucleotides" and length % 3:
             raise InputError(
-                f"row {quoted(names[members[0]])} has {length:,} bases, which is not a multiple of three. "
-                "Trim the alignment to whole codons in frame or, if the rows are proteins, use --read-as "
-                "protein."
+                f"sequence {quoted(names[members[0]])} has {length:,} bases, which is not a multiple of "
+                "three. Trim the alignment to whole codons in frame or, if the sequences are proteins, use "
+                "--read-as protein."
             )
         sites = _SPLITTERS[kind]([rows[index] for index in members])
         renumbered = np.array([numbers.setdefault(word, len(numbers)) for word in sites.words], np.int32)
@@ -98,7 +99,7 @@ def _split_codons(rows: Sequence[str]) -> SiteTokens:
     return SiteTokens(indices, words)
 
 
-def _renumber(values: Int[np.ndarray, "rows sites"]) -> tuple[Int[np.ndarray, "rows sites"], list[int]]:
+def _renumber(values: SiteNumbers) -> tuple[SiteNumbers, list[int]]:
     """Return what np.unique would, the indices first, without the cost of its sort."""
     present = np.zeros(int(values.max()) + 1, dtype=bool)
     present[values] = True
@@ -123,7 +124,7 @@ def find_stops(sites: SiteTokens, code: int) -> tuple[SiteMask, SiteMask]:
     return stops & final, stops & ~final
 
 
-def rows_with(names: Sequence[str], marked: SiteMask) -> str:
+def sequences_with(names: Sequence[str], marked: SiteMask) -> str:
     """Name the first few sequences that have a marked site."""
     return first_few(list(compress(names, map(np.any, marked))))
 
@@ -137,12 +138,12 @@ def check_inner_stops(
         return []
     if mask_stops:
         masked = counted(len(places), "stop")
-        return [f"Masked {masked} inside rows as missing data: {rows_with(names, inner)}."]
+        return [f"Masked {masked} inside sequences as missing data: {sequences_with(names, inner)}."]
     row, site = places[0]
     word = sites.words[sites.indices[row, site]]
     stop = f"the stop codon {word} (genetic code {code})" if is_codon(word) else f"the stop {word!r}"
-    others = f", one of {len(places):,} stops inside rows" if len(places) > 1 else ""
-    found = f"row {quoted(names[row])} has {stop} at site {site + 1}{others}."
+    others = f", one of {len(places):,} stops inside sequences" if len(places) > 1 else ""
+    found = f"sequence {quoted(names[row])} has {stop} at site {site + 1}{others}."
     if is_codon(word) and (shift := _frameshift(names, sites, inner, code)):
         # A short mitochondrial gene often has another open frame by chance.
         if clean := _codes_without_stops(sites, word):
@@ -163,14 +164,14 @@ def _frameshift(names: Sequence[str], sites: SiteTokens, inner: SiteMask, code: 
         return stops.isdisjoint(bases[start : start + 3] for start in range(0, len(bases) - 5, 3))
 
     is_nucleotides = np.array(list(map(is_codon, sites.words)))[sites.indices[:, 0]]
-    stopped = np.flatnonzero(inner.any(1) & is_nucleotides)[:_ROWS_EXAMINED]
+    stopped = np.flatnonzero(inner.any(1) & is_nucleotides)[:_SEQUENCES_EXAMINED]
     rows = ["".join(np.array(sites.words)[sites.indices[row]]) for row in stopped]
     for row, bases in zip(stopped, rows, strict=True):
         before_stop = bases[: 3 * int(inner[row].argmax())]
         gaps = (gap for gap in re.finditer("-+", before_stop) if gap.start() % 3 or gap.end() % 3)
         if (gap := next(gaps, None)) and is_open(bases.replace("-", "")):
             return (
-                f"Row {quoted(names[row])} has a gap of {counted(len(gap[0]), 'base')} at base "
+                f"Sequence {quoted(names[row])} has a gap of {counted(len(gap[0]), 'base')} at base "
                 f"{gap.start() + 1:,}, which breaks the reading frame: without its gaps it has no such stop. "
                 "Align by codons, or remove the columns that shift the frame."
             )
@@ -185,7 +186,7 @@ def _frameshift(names: Sequence[str], sites: SiteTokens, inner: SiteMask, code: 
             )
     opposite = [bases.translate(_COMPLEMENT)[::-1] for bases in rows]
     if any(all(is_open(bases[skipped:]) for bases in opposite) for skipped in range(3)):
-        return "The other strand has an open reading frame. Give the rows' reverse complement, in frame."
+        return "The other strand has an open reading frame. Give the sequences' reverse complement, in frame."
     return ""
 
 
@@ -199,8 +200,8 @@ def _other_codes(sites: SiteTokens, word: str) -> str:
     """Advise on the genetic codes under which this codon is no stop."""
     if clean := _codes_without_stops(sites, word):
         return (
-            f"No row has a stop inside it under genetic code {clean}: if these genes use one of those, give "
-            "it with --code. "
+            f"No sequence has a stop inside it under genetic code {clean}: if these genes use one of those, "
+            "give it with --code. "
         )
     if sense := [code for code in GENETIC_CODES if amino_acids_of(word, code)]:
         return (

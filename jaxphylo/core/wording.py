@@ -16,7 +16,7 @@ def naming(source: str) -> Iterator[None]:
 
 
 def counted(count: int, noun: str) -> str:
-    """Write a count with its noun: '1 row', '3,000 rows'."""
+    """Write a count with its noun: '1 sequence', '3,000 sequences'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -84,7 +84,7 @@ def read_data_sets(path: str, count: int, read_as: str | None = None) -> list[Da
     if len(starts) < count:
         raise InputError(
             f"{path}: it has {counted(len(starts), 'PHYLIP header')}, and ndata = {count}. Correct ndata, or "
-            "begin each data set with its numbers of rows and sites."
+            "begin each data set with its numbers of sequences and sites."
         )
     note = f"The file has {len(starts):,} data sets, of which only the first ndata are read."
     notes = (note,) if len(starts) > count else ()
@@ -123,7 +123,7 @@ def _parse(text: str, file_name: str) -> Parsed:
     """Recognise the format from the text's start, and parse it."""
     first_line = text.lstrip().partition("\n")[0]
     if not first_line:
-        raise InputError("the file is empty. Give an alignment with at least one row.")
+        raise InputError("the file is empty. Give an alignment with at least one sequence.")
     if is_nexus(first_line):
         return read_nexus(text)
     if STOCKHOLM.match(first_line):

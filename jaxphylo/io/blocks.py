@@ -34,7 +34,7 @@ def read_msf(text: str) -> Parsed:
     header, *body = re.split(r"^[ \t]*+//[ \t]*+$", text, maxsplit=1, flags=re.MULTILINE)
     names = set(re.findall(r"\bName: *+(\S+)", header))
     if not names or not body:
-        raise InputError("MSF needs a line Name: for each row, and then //. Check that the file is whole.")
+        raise InputError("MSF needs a line Name: for each sequence, then //. Check that the file is whole.")
     lines = [words for line in body[0].split("\n") if (words := line.split())]
     rulers = [words[0] not in names and all(map(str.isdecimal, words)) for words in lines]
     rows = join_blocks(
@@ -42,7 +42,7 @@ def read_msf(text: str) -> Parsed:
     )
     if strange := names.symmetric_difference(name for name, _ in rows):
         raise InputError(
-            f"{quoted(min(strange))} is not both in the header and among the rows. Check that the file "
+            f"{quoted(min(strange))} is not both in the header and among the sequences. Check that the file "
             "is whole."
         )
     return Parsed([(name, row.replace(".", "-")) for name, row in rows])

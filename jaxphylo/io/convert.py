@@ -18,7 +18,7 @@ from jaxphylo.io.alignments import DataSet, alignment_name, read_alignment
 from jaxphylo.io.files import FilePath, distinct_names
 from jaxphylo.io.newick import Node, assemble, split_labels
 from jaxphylo.io.nexus import unquoted
-from jaxphylo.io.parsed import NamedRows
+from jaxphylo.io.parsed import NamedSequences
 from jaxphylo.io.trees import parse_newick, read_tree
 
 
@@ -55,7 +55,7 @@ def as_alignment(alignment: AlignmentLike, *, read_as: str | None = None) -> Ali
     if isinstance(alignment, DataSet):
         alignment = alignment.read()
     if not isinstance(alignment, Alignment):
-        return Alignment.from_rows(_rows_of(alignment), read_as=read_as)
+        return Alignment.from_rows(_sequences_of(alignment), read_as=read_as)
     if read_as is None:
         return alignment
     rows = zip(alignment.names, alignment.as_written, strict=True)
@@ -77,7 +77,7 @@ def named_apart(alignments: Iterable[AlignmentLike]) -> list[AlignmentLike]:
     return given
 
 
-def _rows_of(alignment: Any) -> NamedRows:
+def _sequences_of(alignment: Any) -> NamedSequences:
     """List the named sequences of a mapping or of Biopython's objects."""
     if isinstance(alignment, Mapping):
         return [(str(name), _sequence_text(sequence)) for name, sequence in alignment.items()]
@@ -101,7 +101,7 @@ def _sequence_text(sequence: object) -> str:
     if isinstance(sequence, str) or getattr(sequence, "defined", False):
         return str(sequence)
     raise InputError(
-        f"A row is a {type(sequence).__name__} without letters. Give each row as a string or a Seq."
+        f"A sequence is a {type(sequence).__name__} without letters. Give each sequence as a string or a Seq."
     )
 
 

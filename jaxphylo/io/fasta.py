@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import counted, quoted
 from jaxphylo.io.newick import read_first_tree
-from jaxphylo.io.parsed import BRACKETED_STATES, DOTS_AS_GAPS, STATE_SET, NamedRows, Parsed
+from jaxphylo.io.parsed import BRACKETED_STATES, DOTS_AS_GAPS, STATE_SET, NamedSequences, Parsed
 
 _START = re.compile(r"(?:\s*+[;#].*+)*+\s*+>")
 # PIR differs in a line of description under each header, whose letters would pass for residues.
 _PIR = re.compile(r"\s*+>(?:[PF]1|[DR][LC]|N[13]|XX);.*+\n[ \t]*+[^\s>*][^\n*]*+\n[^>*]*+\*")
 # ColabFold's first line has each chain's length, and how many copies of it there are.
 _COLABFOLD = re.compile(r"\s*+#[0-9,]++\t[0-9,]++\n")
-# HH-suite's rows of secondary structure and accessibility, whose letters would pass for residues.
+# HH-suite's entries for secondary structure and accessibility, whose letters would pass for residues.
 _ANNOTATIONS = ("ss_dssp", "ss_pred", "ss_conf", "sa_dssp")
 _AS_A2M = "Read as A2M"
 _INSERTED = string.ascii_lowercase + "."
@@ -43,7 +43,7 @@ def read_fasta(text: str, *, named_a2m: bool = False) -> Parsed:
         distinct = list(dict.fromkeys((name, "".join(row.split())) for name, row in records.rows))
         if repeats := len(records.rows) - len(distinct):
             records = records._replace(rows=distinct)
-            notes.append(f"Left out {counted(repeats, 'row')} with the name and residues of an earlier one.")
+            notes.append(f"Left out {counted(repeats, 'sequence')} with an earlier one's name and residues.")
     return Parsed(records.rows, (*records.notes, *notes), tree)
 
 
@@ -75,7 +75,7 @@ def _starts_with_site(line: str) -> bool:
     return found is not None and "," not in found[0]
 
 
-def _resolve_insertions(rows: NamedRows, named_a2m: bool) -> Parsed:
+def _resolve_insertions(rows: NamedSequences, named_a2m: bool) -> Parsed:
     """Drop A2M's insertions only if the text cannot be soft-masked FASTA, or the file is named as A2M."""
     dotted = any("." in row for _, row in rows)
     if not dotted and all(row.isupper() for _, row in rows):
@@ -101,7 +101,7 @@ def _resolve_insertions(rows: NamedRows, named_a2m: bool) -> Parsed:
         return Parsed(rows)
     if "." not in texts[0] and all(4 * text.count(".") > len(text) for text in texts[1:]):
         raise InputError(
-            f"'.' in row {quoted(rows[1][0])} may mean a gap or 'as in the first row'. "
+            f"'.' in sequence {quoted(rows[1][0])} may mean a gap or 'as in the first sequence'. "
             "Write '-' for gaps, and spell out the residues."
         )
     return Parsed([(name, row.replace(".", "-")) for name, row in rows], (DOTS_AS_GAPS,))

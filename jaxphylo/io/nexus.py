@@ -16,9 +16,9 @@ from jaxphylo.io.newick import noting_choice, read_first_tree
 from jaxphylo.io.parsed import (
     SEVERAL_ALIGNMENTS,
     STATE_SET,
-    NamedRows,
+    NamedSequences,
     Parsed,
-    fill_from_first_row,
+    fill_from_first,
     join_blocks,
 )
 from jaxphylo.io.text import line_number
@@ -52,7 +52,7 @@ def read_nexus(text: str) -> Parsed:
     }
     if "transpose" in settings or not re.fullmatch("[0-9]{1,30}", settings.get("nchar", "")):
         raise InputError(
-            "the MATRIX needs DIMENSIONS NCHAR=..., and one row for each taxon, without TRANSPOSE."
+            "the MATRIX needs DIMENSIONS NCHAR=..., and one sequence for each taxon, without TRANSPOSE."
         )
     read_as = _READ_AS.get(settings.get("datatype", "").lower())
     matrix = commands["matrix"][0]
@@ -60,10 +60,10 @@ def read_nexus(text: str) -> Parsed:
         matrix = re.sub(rf"{_QUOTED}|[{{(]([ACGTacgt][ACGTacgt ,]*+)[)}}]", _as_iupac, matrix)
     elif read_as == "protein":
         matrix = re.sub(rf"{_QUOTED}|({STATE_SET.pattern})", _as_unknown, matrix)
-    rows = _matrix_rows(matrix, settings, _taxa(commands))
+    rows = _read_matrix(matrix, settings, _taxa(commands))
 
     if len(mark := settings.get("matchchar", "")) == 1:
-        rows = fill_from_first_row(rows, mark)
+        rows = fill_from_first(rows, mark)
     for setting, standard in (("gap", "-"), ("missing", "?")):
         if len(mark := settings.get(setting, "")) == 1 and mark not in "NnXx-?":
             rows = [(name, row.replace(mark, standard)) for name, row in rows]
@@ -144,7 +144,7 @@ def _as_unknown(match: re.Match[str]) -> str:
     return "X" if match[1] else match[0]
 
 
-def _matrix_rows(matrix: str, settings: dict[str, str], taxa: list[str]) -> NamedRows:
+def _read_matrix(matrix: str, settings: dict[str, str], taxa: list[str]) -> NamedSequences:
     """Cut a MATRIX into named sequences, and check them against NCHAR and NTAX."""
     sites = int(settings["nchar"])
     lines = [words for line in matrix.split("\n") if (words := _WORD.findall(line))]
@@ -152,27 +152,27 @@ def _matrix_rows(matrix: str, settings: dict[str, str], taxa: list[str]) -> Name
     if "nolabels" in settings or settings.get("labels", "").lower() == "no":
         if not taxa or (len(lines) % len(taxa) if interleaved else len(lines) != len(taxa)):
             raise InputError(
-                "a MATRIX with NOLABELS needs one line for each of the TAXLABELS. Name its rows."
+                "a MATRIX with NOLABELS needs one line for each of the TAXLABELS. Name its sequences."
             )
         rows = join_blocks(zip(cycle(taxa), map("".join, lines)))
     elif interleaved:
         rows = join_blocks((unquoted(name), "".join(pieces)) for name, *pieces in lines)
     else:
-        rows = _sequential_rows([word for words in lines for word in words], sites)
+        rows = _read_sequential([word for words in lines for word in words], sites)
     for name, row in rows:
         if len(row) != sites:
             raise InputError(
-                f"row {quoted(name)} has {counted(len(row), 'character')}, but NCHAR is {sites:,}. Correct "
-                "the row or NCHAR, or add INTERLEAVE to FORMAT if the rows come in blocks."
+                f"sequence {quoted(name)} has {counted(len(row), 'character')}, but NCHAR is {sites:,}. "
+                "Correct the sequence or NCHAR, or add INTERLEAVE to FORMAT if the sequences come in blocks."
             )
     if not rows or settings.get("ntax", str(len(rows))).lstrip("0") != str(len(rows)):
         raise InputError(
-            f"the MATRIX has {counted(len(rows), 'row')}, unlike NTAX. Add the rows, or correct NTAX."
+            f"the MATRIX has {counted(len(rows), 'sequence')}, unlike NTAX. Add the rest, or correct NTAX."
         )
     return rows
 
 
-def _sequential_rows(words: list[str], sites: int) -> NamedRows:
+def _read_sequential(words: list[str], sites: int) -> NamedSequences:
     """Cut the words of a MATRIX that is not interleaved into names and sequences of this length."""
     rows = []
     index = 0

@@ -9,7 +9,7 @@ from jaxphylo.core.row_kinds import check_lengths
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import quoted
 
-NamedRows = list[tuple[str, str]]
+NamedSequences = list[tuple[str, str]]
 
 SEVERAL_ALIGNMENTS = "Read only the first of the file's alignments."
 DOTS_AS_GAPS = "Read '.' as a gap."
@@ -22,14 +22,14 @@ BRACKETED_STATES = "Read each set of states in brackets as one unknown character
 class Parsed(NamedTuple):
     """Named sequences, and whatever else their file says about them."""
 
-    rows: NamedRows
+    rows: NamedSequences
     notes: tuple[str, ...] = ()
     tree: Tree | None = None
     read_as: str | None = None
     partitions: int = 1
 
 
-def join_blocks(pieces: Iterable[tuple[str, str]]) -> NamedRows:
+def join_blocks(pieces: Iterable[tuple[str, str]]) -> NamedSequences:
     """Join interleaved pieces of sequences, each of which carries its sequence's name."""
     parts: dict[str, list[str]] = {}
     for name, piece in pieces:
@@ -40,7 +40,7 @@ def join_blocks(pieces: Iterable[tuple[str, str]]) -> NamedRows:
             fewest = min(parts, key=lambda other: len(parts[other]))
             raise InputError(
                 f"the name {quoted(name)} begins {len(row)} lines, but {quoted(fewest)} begins {blocks}. "
-                "Give each row its own name, and one line in each block."
+                "Give each sequence its own name, and one line in each block."
             )
     rows = [(name, "".join(row)) for name, row in parts.items()]
     if rows:
@@ -48,13 +48,13 @@ def join_blocks(pieces: Iterable[tuple[str, str]]) -> NamedRows:
     return rows
 
 
-def fill_from_first_row(rows: NamedRows, mark: str) -> NamedRows:
-    """Replace the character that means "as in the first row". The sequences are equally long."""
+def fill_from_first(rows: NamedSequences, mark: str) -> NamedSequences:
+    """Replace the character that means "as in the first sequence". The sequences are equally long."""
     first_name, first = rows[0]
     if mark in first:
         raise InputError(
-            f"the first row, {quoted(first_name)}, has {mark!r} at position {first.index(mark) + 1}, but "
-            f"{mark!r} means 'as in the first row'. Write '-' for a gap."
+            f"the first sequence, {quoted(first_name)}, has {mark!r} at position {first.index(mark) + 1}, "
+            f"but {mark!r} means 'as in the first sequence'. Write '-' for a gap."
         )
 
     def filled(row: str) -> str:

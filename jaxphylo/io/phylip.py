@@ -20,9 +20,9 @@ from jaxphylo.io.parsed import (
     DOTS_AS_GAPS,
     SEVERAL_ALIGNMENTS,
     STATE_SET,
-    NamedRows,
+    NamedSequences,
     Parsed,
-    fill_from_first_row,
+    fill_from_first,
 )
 
 HEADER = re.compile(r"\s*+([0-9]{1,30})\s++([0-9]{1,30})(?:\s++([A-Za-z][A-Za-z\s]*+))?\s*+(?:[\[/#].*)?")
@@ -80,13 +80,13 @@ class _Dialect:
         compact = "".join(STATE_SET.sub("?", _REMARK.sub("", text)).split())
         return compact if self.digits_are_states else compact.translate(_DROP_DIGITS)
 
-    def sequential(self, count: int, index: int = 0) -> tuple[NamedRows, int]:
+    def sequential(self, count: int, index: int = 0) -> tuple[NamedSequences, int]:
         """Read `count` sequences, each complete before the next begins, from the line `index`."""
-        rows: NamedRows = []
+        rows: NamedSequences = []
         while len(rows) < count:
             start = index
             if start == len(self.lines):
-                message = f"the file ends after {counted(len(rows), 'row')}, but the header says {count:,}"
+                message = f"the file ends after {counted(len(rows), 'sequence')}, of the header's {count:,}"
                 raise _DialectError(message, [name for name, _ in rows], start, 0)
             name, rest = self.split_name(self.lines[start].text)
             pieces = [self.residues(rest)]
@@ -106,10 +106,10 @@ class _Dialect:
             rows.append((name, "".join(pieces)))
         return rows, index
 
-    def interleaved(self, count: int) -> tuple[NamedRows, int]:
+    def interleaved(self, count: int) -> tuple[NamedSequences, int]:
         """Read `count` sequences from blocks that have a line for each."""
         if len(self.lines) < count:
-            raise _DialectError(f"the header says {count:,} rows, but fewer lines follow", [], -1, 0)
+            raise _DialectError(f"the header says {count:,} sequences, but fewer lines follow", [], -1, 0)
         names, block = zip(*(self.split_name(line.text) for line in self.lines[:count]), strict=True)
         parts: list[list[str]] = [[] for _ in names]
         length, index = 0, count
@@ -119,8 +119,8 @@ class _Dialect:
             for row, piece in enumerate(pieces):
                 if len(piece) != width:
                     message = (
-                        f"row {quoted(names[row])} has {counted(len(piece), 'character')} in the block that "
-                        f"ends at line {self.lines[index - 1].number}, where others have {width:,}"
+                        f"sequence {quoted(names[row])} has {counted(len(piece), 'character')} in the block "
+                        f"that ends at line {self.lines[index - 1].number}, where others have {width:,}"
                     )
                     raise _DialectError(message, names, index - count if length else 0, len(piece) - width)
                 parts[row].append(piece)
@@ -146,11 +146,11 @@ class _Dialect:
 
     def _wrong_length(self, name: str, index: int, length: int) -> str:
         return (
-            f"row {quoted(name)} (line {self.lines[index].number}) has {counted(length, 'character')}, "
+            f"sequence {quoted(name)} (line {self.lines[index].number}) has {counted(length, 'character')}, "
             f"but the header says {self.sites:,}"
         )
 
-    def check_rest_is_notes(self, rows: NamedRows, index: int) -> None:
+    def check_rest_is_notes(self, rows: NamedSequences, index: int) -> None:
         """Refuse data after the last sequence, which a header that counts too few would turn into notes."""
         alphabet = set().union(*(row for _, row in rows)) | set("ACGT-?")
         block, _ = self._next_block([name for name, _ in rows], index)
@@ -165,12 +165,12 @@ class _Dialect:
         if more_sites or more_rows:
             raise InputError(
                 f"line {self.lines[index].number} holds more data than the header's "
-                f"{counted(len(rows), 'row')} of {counted(self.sites, 'character')}. Correct the header, or "
-                "put a line with // before notes."
+                f"{counted(len(rows), 'sequence')} of {counted(self.sites, 'character')}. Correct the "
+                "header, or put a line with // before notes."
             )
 
 
-_LAYOUTS: dict[str, Callable[[_Dialect, int], tuple[NamedRows, int]]] = {
+_LAYOUTS: dict[str, Callable[[_Dialect, int], tuple[NamedSequences, int]]] = {
     "S": _Dialect.sequential,
     "I": _Dialect.interleaved,
 }
@@ -208,7 +208,7 @@ def read_phylip(text: str, first_line: int = 1, as_codeml: bool = False) -> Pars
 
     dialect, rows, end = _choose_dialect(lines, count, sites, flags, for_paml)
     if spare := len(rows[0][1]) - sites:
-        notes.append(f"Ignored {counted(spare, 'character')} beyond the header's length in every row.")
+        notes.append(f"Ignored {counted(spare, 'character')} beyond the header's length in every sequence.")
     elif len(rows[-1][1]) > sites:
         notes.append(f"Ignored a stop codon beyond the header's length in {rows[-1][0]}.")
     if any(STATE_SET.search(dialect.split_name(line.text)[1]) for line in lines[:end]):
@@ -217,7 +217,7 @@ def read_phylip(text: str, first_line: int = 1, as_codeml: bool = False) -> Pars
     if _dots_are_gaps([row for _, row in rows]):
         rows = [(name, row.replace(".", "-")) for name, row in rows]
         notes.append(DOTS_AS_GAPS)
-    rows = fill_from_first_row(rows, ".")
+    rows = fill_from_first(rows, ".")
     if "P" in flags:
         rows, end = _expand_patterns(rows, lines, end)
         notes.append("The file has site patterns (option P), so sites are numbered in the patterns' order.")
@@ -227,21 +227,20 @@ def read_phylip(text: str, first_line: int = 1, as_codeml: bool = False) -> Pars
         else:
             if not for_paml:
                 dialect.check_rest_is_notes(rows, end)
-            notes.append(
-                f"Ignored the text after the header's {counted(count, 'row')}, from line {lines[end].number}."
-            )
+            sequences = counted(count, "sequence")
+            notes.append(f"Ignored the text after the header's {sequences}, from line {lines[end].number}.")
     return Parsed(rows, tuple(notes), partitions=partitions)
 
 
 def _dots_are_gaps(rows: list[str]) -> bool:
-    """Tell whether '.' is a gap. If it meant "as in the first row", only the others would have many."""
+    """Tell whether '.' is a gap. If it meant "as in the first sequence", only the others would have many."""
     if "." not in rows[0] or any("-" in row for row in rows):
         return False
     first, *others = (row.count(".") / len(row) for row in rows)
     return sum(others) <= len(others) * max(0.25, 2 * first)
 
 
-def _expand_patterns(rows: NamedRows, lines: Sequence[_Line], index: int) -> tuple[NamedRows, int]:
+def _expand_patterns(rows: NamedSequences, lines: Sequence[_Line], index: int) -> tuple[NamedSequences, int]:
     """Repeat each column, of one character or one codon, as often as the numbers after the data say."""
     length = len(rows[0][1])
     counts: list[int] = []
@@ -252,8 +251,8 @@ def _expand_patterns(rows: NamedRows, lines: Sequence[_Line], index: int) -> tup
         index += 1
     if length not in (len(counts), 3 * len(counts)) or not any(counts):
         raise InputError(
-            f"option P needs a whole number for each pattern after the rows, and there are {len(counts):,} "
-            f"for {counted(length, 'character')}. Give the counts, or write the sites out in full."
+            f"option P needs a whole number for each pattern after the sequences, and there are "
+            f"{len(counts):,} for {counted(length, 'character')}. Give the counts, or write every site out."
         )
     width = length // len(counts)
     if width == 1 and all(not row.upper().strip("ACGTUNRY-?") for _, row in rows):
@@ -270,10 +269,10 @@ def _expand_patterns(rows: NamedRows, lines: Sequence[_Line], index: int) -> tup
 
 def _choose_dialect(
     lines: Sequence[_Line], count: int, sites: int, flags: str, for_paml: bool
-) -> tuple[_Dialect, NamedRows, int]:
+) -> tuple[_Dialect, NamedSequences, int]:
     """Find the one dialect that fits the header. Return it, its sequences, and the next line's index."""
     layouts = [layout for flag, layout in _LAYOUTS.items() if flag in flags] or list(_LAYOUTS.values())
-    fits: dict[tuple[str, ...], tuple[_Dialect, NamedRows, int]] = {}
+    fits: dict[tuple[str, ...], tuple[_Dialect, NamedSequences, int]] = {}
     errors = []
     name_rules = (_paml_name, _relaxed_name, _strict_name)
     for split_name, layout, digits in product(name_rules, layouts, (False, True)):
@@ -294,12 +293,12 @@ def _choose_dialect(
                 return dialect, rows, end
     if not fits:
         raise InputError(
-            f"{max(errors, key=lambda error: error.rank)}. Correct the row or the header, and put two "
+            f"{max(errors, key=lambda error: error.rank)}. Correct the sequence or the header, and put two "
             "spaces after each name."
         )
     if len(fits) > 1:
         raise InputError(
-            "the rows can be read in more than one way. Check the header's numbers, put two spaces after "
-            "each name, and add I (interleaved) or S (sequential) to the header."
+            "the sequences can be read in more than one way. Check the header's numbers, put two spaces "
+            "after each name, and add I (interleaved) or S (sequential) to the header."
         )
     return next(iter(fits.values()))

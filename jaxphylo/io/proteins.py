@@ -12,7 +12,7 @@ from typing import Protocol, TypeAlias, runtime_checkable
 from jaxphylo.core.alignment import check_size
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.protein import Protein
-from jaxphylo.core.row_kinds import read_rows
+from jaxphylo.core.row_kinds import read_kinds
 from jaxphylo.core.wording import naming, quoted
 from jaxphylo.io.convert import SeqRecord
 from jaxphylo.io.fasta import is_fasta, split_fasta
@@ -97,7 +97,7 @@ def _from_file(path: str, part: str | None) -> list[Protein]:
 def _from_sequence(name: str, text: str, source: str, digest: str) -> Protein:
     """Make a protein of a sequence, without its gaps, position numbers, rotamer states and final stop."""
     if text.lower() != text != text.upper():  # as one-character rotamers are
-        reading = read_rows([name], [re.sub(r"(?<!\S)\d+(?!\S)", "", text)], None)
+        reading = read_kinds([name], [re.sub(r"(?<!\S)\d+(?!\S)", "", text)], None)
         text = reading.rows[0] if reading.kinds == ("rotamers",) else text
     sequence = re.sub(r"[\s\d.~-]", "", text).rstrip("*").replace("?", "X").replace("!", "X")
     if len(sequence) > 20 and len(re.findall("[ACGTUN]", sequence.upper())) > 0.95 * len(sequence):

@@ -73,7 +73,7 @@ def _read_branch_lists(text: str) -> list[Tree]:
             )
         if ends[::2].min() < tips:
             raise InputError(
-                "a row is another's ancestor. Give Newick text, with that row as a tip of length 0."
+                "a sequence is another's ancestor. Give Newick text, with that sequence as a tip of length 0."
             )
         parents = np.full(branches + 1, -1)
         parents[ends[1::2]] = ends[::2]

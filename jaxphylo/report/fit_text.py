@@ -12,7 +12,7 @@ from jaxphylo.report.page import Cells
 MOST_REMARKS, MOST_SITES = 12, 40
 # The posterior probability of ω > 1 from which a site is reported.
 LIKELY = 0.95
-LABELS = {"codon_rows_omega": "omega, codon rows alone"}
+LABELS = {"codon_rows_omega": "omega, codon sequences alone"}
 
 
 class Outcome(Protocol):

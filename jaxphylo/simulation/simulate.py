@@ -98,10 +98,10 @@ def stream_simulations(recipe: Recipe, names: dict[int, str], seed: int) -> Iter
 
 
 def simulated(recipe: Recipe, seed: tuple[int, ...], name: str) -> Plan[Simulation]:
-    for_tree, for_states, for_rows = np.random.default_rng(seed).spawn(3)
+    for_tree, for_states, for_masking = np.random.default_rng(seed).spawn(3)
     tree = _tree(recipe, for_tree if recipe.tree_seed is None else np.random.default_rng(recipe.tree_seed))
     # One order for both, so that the sequences lost at one proportion are among those lost at a larger.
-    order = for_rows.permutation(tree.tip_names).tolist()
+    order = for_masking.permutation(tree.tip_names).tolist()
     cut = round(recipe.discard * len(order))
     discarded, masked = order[:cut], order[cut : cut + round(recipe.mask * len(order))]
     classes, proteins = None, dict[str, Protein]()

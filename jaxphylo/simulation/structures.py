@@ -71,7 +71,7 @@ def descendant(
 def evolve_family(
     tree: Tree, root: Protein, rates: Mapping[str, float], random: np.random.Generator, between: bool = False
 ) -> tuple[list[Protein], list[str]]:
-    """Every node's protein, named as the node is, and its row in the true alignment."""
+    """Every node's protein, named as the node is, and its sequence in the true alignment."""
     proteins, columns = {len(tree.parents) - 1: root}, {len(tree.parents) - 1: list(range(len(root)))}
     # Columns are a linked list, in which a new one follows that of the residue before it.
     following = {column: column + 1 for column in range(-1, len(root) - 1)} | {len(root) - 1: -1}

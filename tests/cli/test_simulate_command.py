@@ -24,9 +24,9 @@ def test_simulated_files_are_read_back_with_their_truth(jaxphylo, tmp_path):
     fitted = json.loads(
         jaxphylo("fit", "o/replicate2.fasta", "--tree", "o/truth/replicate2.nwk", "--json").stdout
     )
-    assert (fitted["parameters"]["omega"]["estimate"], fitted["data"][:12]) == (
+    assert (fitted["parameters"]["omega"]["estimate"], fitted["data"][:21]) == (
         pytest.approx(0.5, rel=0.15),
-        "4 codon rows",
+        "4 codon and 1 protein",
     )
     assert "already exists" in jaxphylo("simulate", "--out", "o").stderr
 

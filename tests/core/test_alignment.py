@@ -13,21 +13,21 @@ def alignment(*rows, read_as=None):
 @pytest.mark.parametrize(
     ("rows", "read_as", "description"),
     [
-        (["ATGGAY", "AT-NNN"], None, "2 rows of 2 codons"),
-        (["ATGG", "ATGC"], None, "2 rows of 4 bases"),
-        (["MKV", "MRV"], None, "2 rows of 3 amino acids"),
-        (["ACGTNA", "ACGTNG"], None, "2 rows of 2 codons"),
-        (["ACGTNA", "ACGTNG"], "protein", "2 rows of 6 amino acids"),
-        (["MKV", "MRV"], "codons", "2 rows of 1 codon"),
-        (["ATGAAA", "MK", "M-"], None, "1 codon row and 2 protein rows of 2 sites"),
-        (["L3 F2 A -", "L F A X", "LFAG"], None, "1 rotamer row and 2 protein rows of 4 sites"),
-        (["ckAT1", "cjAT0", "--AT-"], None, "3 rows of 5 rotamers"),
-        (["AcTkJzAb", "AcTkJyAb"], None, "2 rows of 8 rotamers"),
-        (["ABC", "ABD"], "rotamers", "2 rows of 3 rotamers"),
-        (["MKVLefghilKPQRS", "MKVLEFGHILKPQRS"], None, "2 rows of 15 amino acids"),
-        (["MKVLE" * 8, "AG" * 20], None, "2 rows of 40 amino acids"),
-        (["1 " + "MKVLE" * 4, "1 " + "MRVLE" * 4], None, "2 rows of symbols"),
-        (["0110", "0120"], None, "2 rows of symbols"),
+        (["ATGGAY", "AT-NNN"], None, "2 sequences of 2 codons"),
+        (["ATGG", "ATGC"], None, "2 sequences of 4 bases"),
+        (["MKV", "MRV"], None, "2 sequences of 3 amino acids"),
+        (["ACGTNA", "ACGTNG"], None, "2 sequences of 2 codons"),
+        (["ACGTNA", "ACGTNG"], "protein", "2 sequences of 6 amino acids"),
+        (["MKV", "MRV"], "codons", "2 sequences of 1 codon"),
+        (["ATGAAA", "MK", "M-"], None, "1 codon and 2 protein sequences of 2 sites"),
+        (["L3 F2 A -", "L F A X", "LFAG"], None, "1 rotamer and 2 protein sequences of 4 sites"),
+        (["ckAT1", "cjAT0", "--AT-"], None, "3 sequences of 5 rotamers"),
+        (["AcTkJzAb", "AcTkJyAb"], None, "2 sequences of 8 rotamers"),
+        (["ABC", "ABD"], "rotamers", "2 sequences of 3 rotamers"),
+        (["MKVLefghilKPQRS", "MKVLEFGHILKPQRS"], None, "2 sequences of 15 amino acids"),
+        (["MKVLE" * 8, "AG" * 20], None, "2 sequences of 40 amino acids"),
+        (["1 " + "MKVLE" * 4, "1 " + "MRVLE" * 4], None, "2 sequences of symbols"),
+        (["0110", "0120"], None, "2 sequences of symbols"),
     ],
 )
 def test_the_description_says_how_rows_were_read(rows, read_as, description):
@@ -50,13 +50,13 @@ def test_length_decides_for_a_protein_spelt_like_bases():
     ("rows", "message"),
     [
         ([], "no sequences"),
-        ([("a", "ATGAAA"), ("b", "ATGAA"), ("c", "ATGAAA")], "row 'b' has 5 characters"),
-        ([("a", "ATGAAAT"), ("b", "ATGAAA"), ("c", "ATGAAA")], "row 'a' has 7 characters"),
-        ([("a", "ATGAAATAA"), ("b", "ME")], "row 'b' has 2 amino acids, but row 'a' has 9 bases"),
-        ([("a", "L3 F2"), ("b", "L3")], "row 'b' has 1 "),
-        ([("a", "ATG"), ("a ", "ATG")], "rows 1 and 2 are both named 'a'"),
-        ([("a", "ATG"), ("", "ATG")], "row 2 has no name"),
-        ([("a", "ATG"), ("b", " ")], "row 'b' is empty"),
+        ([("a", "ATGAAA"), ("b", "ATGAA"), ("c", "ATGAAA")], "sequence 'b' has 5 characters"),
+        ([("a", "ATGAAAT"), ("b", "ATGAAA"), ("c", "ATGAAA")], "sequence 'a' has 7 characters"),
+        ([("a", "ATGAAATAA"), ("b", "ME")], "sequence 'b' has 2 amino acids, but sequence 'a' has 9 bases"),
+        ([("a", "L3 F2"), ("b", "L3")], "sequence 'b' has 1 "),
+        ([("a", "ATG"), ("a ", "ATG")], "sequences 1 and 2 are both named 'a'"),
+        ([("a", "ATG"), ("", "ATG")], "sequence 2 has no name"),
+        ([("a", "ATG"), ("b", " ")], "sequence 'b' is empty"),
         ([("a", "A")] * (MAX_ROWS + 1), "limits"),
     ],
 )
@@ -79,7 +79,7 @@ def test_translation_keeps_what_ambiguous_codons_say():
 def test_named_rows_alone_are_translated():
     mixed = alignment("ATGGAA", "ATGGAT").translate(rows=["b"])
     assert (mixed.rows, mixed.kinds) == (("ATGGAA", "MD"), ("nucleotides", "protein"))
-    with pytest.raises(InputError, match="no row is named 'z'"):
+    with pytest.raises(InputError, match="no sequence is named 'z'"):
         mixed.translate(rows=["z"])
 
 

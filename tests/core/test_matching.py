@@ -15,17 +15,17 @@ def inputs(rows, newick):
     ("rows", "newick", "tips", "note"),
     [
         (["b", "a", "A"], "(a,A,b);", ["b", "a", "A"], None),
-        (["x", "y", "z"], "((3,1),2);", ["1", "2", "3"], "by row number"),
+        (["x", "y", "z"], "((3,1),2);", ["1", "2", "3"], "by sequence number"),
         (["3", "1", "2"], "((3,1),2);", ["3", "1", "2"], None),
         (["2 cow", "1 pig"], "(1,2);", ["2", "1"], "description"),
         (["Homo sapiens", "PAN"], "(homo_sapiens,Pan);", ["homo_sapiens", "Pan"], "ignoring case"),
         (["M\xfcller", "b"], "(Mu\u0308ller,b);", ["Mu\u0308ller", "b"], "ignoring case"),
         (["A/Ohio/1", "b"], "(A_Ohio_1,b);", ["A_Ohio_1", "b"], "punctuation"),
-        (["cow beta globin", "pig"], "(cow,pig);", ["cow", "pig"], "description after the row"),
+        (["cow beta globin", "pig"], "(cow,pig);", ["cow", "pig"], "description after the sequence"),
         (["cow", "pig"], "('cow Bos taurus',pig);", ["cow Bos taurus", "pig"], "description after the tip"),
         (["Bos_taurus__E1", "pig"], "(Bos,Bos_taurus,pig);", ["Bos_taurus", "pig"], "'__'"),
         (["9606__E1", "9598__E2"], "(9598,9606);", ["9606", "9598"], "'__'"),
-        (["SCER_X_g2", "SCER_g1"], "(SCER,SCER_X,SCERY9);", ["SCER_X", "SCER"], "start of the row"),
+        (["SCER_X_g2", "SCER_g1"], "(SCER,SCER_X,SCERY9);", ["SCER_X", "SCER"], "start of the sequence"),
         (["Cow", "Pig"], "(Pig_Mx,Cow_Mx);", ["Cow_Mx", "Pig_Mx"], "start of the tip"),
     ],
 )
@@ -50,7 +50,9 @@ def test_notes_stay_short_for_many_tips():
 
 def test_a_row_without_a_tip_names_the_closest():
     alignment, tree = inputs(["human", "gorila"], "(human,mouse,gorilla);")
-    with pytest.raises(InputError, match="row 'gorila' has no tip in the tree; the closest are 'gorilla'"):
+    with pytest.raises(
+        InputError, match="sequence 'gorila' has no tip in the tree; the closest are 'gorilla'"
+    ):
         match_tree(alignment, tree)
     assert tips_of_rows(alignment, tree, strict=False)[0].tolist() == [0, -1]
 
@@ -67,8 +69,8 @@ def test_resemblance_is_no_match(rows, newick):
 @pytest.mark.parametrize(
     ("rows", "newick", "message"),
     [
-        (["cow"], "(Cow,COW);", "row 'cow' matches several tips"),
-        (["COW_a", "COW_b"], "(COW,PIG);", "rows 'COW_a' and 'COW_b' both match the tip 'COW'"),
+        (["cow"], "(Cow,COW);", "sequence 'cow' matches several tips"),
+        (["COW_a", "COW_b"], "(COW,PIG);", "sequences 'COW_a' and 'COW_b' both match the tip 'COW'"),
     ],
 )
 def test_an_ambiguous_match_is_always_an_error(rows, newick, message):

@@ -66,22 +66,22 @@ def test_identical_rows_and_gaps_keep_their_places():
 def test_final_stops_are_missing_in_their_own_row_and_noted_once():
     seen = observe(["ATGAAATAA", "ATGTAR---", "MK*", "ATGAAATGG"], codon_space())
     assert (seen.codes == 0).astype(int).tolist() == [[0, 0, 1], [0, 1, 1], [0, 0, 1], [0, 0, 0]]
-    assert seen.notes == ("The stop that ends 3 rows was read as missing data.",)
+    assert seen.notes == ("The stop that ends 3 sequences was read as missing data.",)
 
 
 def test_an_inner_stop_names_row_site_codes_and_the_option():
     with pytest.raises(
-        InputError, match=r"row 'b' .* TGA .* at site 2\. No row .* code 2, 3, 4.*--mask-stops"
+        InputError, match=r"sequence 'b' .* TGA .* at site 2\. No sequence .* code 2, 3, 4.*--mask-stops"
     ):
         observe(["ATGAAAAAA", "ATGTGAAAA"], codon_space())
-    with pytest.raises(InputError, match=r"row 'a' has the stop '\*' at site 2\. To read"):
+    with pytest.raises(InputError, match=r"sequence 'a' has the stop '\*' at site 2\. To read"):
         observe(["M*E"], protein_space())
 
 
 def test_inner_stops_can_be_masked():
     seen = observe(["ATGTGAAAA", "ATGAAAAAA"], codon_space(), mask_stops=True)
     assert seen.codes.tolist() == [[2, 0, 1], [2, 1, 1]]
-    assert seen.notes == ("Masked 1 stop inside rows as missing data: a.",)
+    assert seen.notes == ("Masked 1 stop inside sequences as missing data: a.",)
 
 
 def test_selenocysteine_is_missing_with_a_note():
@@ -93,15 +93,15 @@ def test_selenocysteine_is_missing_with_a_note():
 @pytest.mark.parametrize(
     ("rows", "space", "message"),
     [
-        (["ATGA", "ATGC"], codon_space(), "row 'a' has 4 bases, which is not a multiple of three"),
-        (["ATGC" * 9, "ATGC" * 8 + "ATEC"], codon_space(), "row 'b' has 'E' at position 35"),
-        (["ATGAAA", "ATG%AA"], codon_space(), "row 'b' has '%' at position 4"),
-        (["MKVLE", "mkßle"], protein_space(), "row 'b' has 'ß' at position 3"),
-        (["MKVLE" * 8, "ACGT" * 10], protein_space(), "row 'b' looks like nucleotides"),
+        (["ATGA", "ATGC"], codon_space(), "sequence 'a' has 4 bases, which is not a multiple of three"),
+        (["ATGC" * 9, "ATGC" * 8 + "ATEC"], codon_space(), "sequence 'b' has 'E' at position 35"),
+        (["ATGAAA", "ATG%AA"], codon_space(), "sequence 'b' has '%' at position 4"),
+        (["MKVLE", "mkßle"], protein_space(), "sequence 'b' has 'ß' at position 3"),
+        (["MKVLE" * 8, "ACGT" * 10], protein_space(), "sequence 'b' looks like nucleotides"),
         (["AcTkAeTy", "AcTkAeTy"], rotamer_space(), "--read-as rotamers or --read-as protein"),
-        (["L3 P3", "L3 P1"], rotamer_space(), "row 'a' has 'P3' at position 2"),
-        (["010", "012"], custom_space("01"), "row 'b' has '2' at position 3"),
-        (["010", "01"], custom_space("01"), "row 'b' has 2 sites"),
+        (["L3 P3", "L3 P1"], rotamer_space(), "sequence 'a' has 'P3' at position 2"),
+        (["010", "012"], custom_space("01"), "sequence 'b' has '2' at position 3"),
+        (["010", "01"], custom_space("01"), "sequence 'b' has 2 sites"),
     ],
 )
 def test_rows_that_do_not_fit_the_space_are_named(rows, space, message):

@@ -67,6 +67,6 @@ def test_the_ram55_rotamers_reduce_to_their_authors_proteins():
         read_alignment(DATA / f"rotamer/ram55/Rubisco.alignment_rotaseq_1char{variant}.PHYLIP")
         for variant in ("", ".masked_to_AAseq")
     )
-    assert rotamers.describe() == "46 rows of 978 rotamers"
+    assert rotamers.describe() == "46 sequences of 978 rotamers"
     assert encode(rotamers, rotamer_space()).resolved.all()
     assert (encode(rotamers, protein_space()).codes == encode(proteins, protein_space()).codes).all()

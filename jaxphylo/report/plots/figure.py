@@ -9,8 +9,8 @@ from jaxphylo.io.files import png
 COLOUR, HIGHLIGHT = "#1f5fa8", "#c8372d"
 _SYMBOLS = {
     "omega": "ω", "kappa": "κ", "alpha": "α", "lambda": "λ", "mu": "μ", "theta": "θ", "sigma2": "σ²",
-    "sigma2_t": "σ²t", "codon_rows_omega": "ω, codon rows", "omega_se": "SE of ω", "kappa_se": "SE of κ",
-    "mask": "proportion masked", "discard": "proportion discarded",
+    "sigma2_t": "σ²t", "codon_rows_omega": "ω, codon sequences", "omega_se": "SE of ω",
+    "kappa_se": "SE of κ", "mask": "proportion masked", "discard": "proportion discarded",
 }  # fmt: skip
 
 

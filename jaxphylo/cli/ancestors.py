@@ -30,7 +30,6 @@ def ancestors(
 
 def _files(result: "AncestorsResult") -> Files:
     """Make one gene's files, by suffix."""
-
     if not result.nodes:
         return {}
     contents = result.fasta(), wide_tsv(result.columns(every_state=True)), result.tree.newick() + "\n"

@@ -1,12 +1,12 @@
 """A command over one alignment or many: its inputs, its progress, and its files."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import typer
 
 from jaxphylo.cli.memory import reuse_freed_memory
-from jaxphylo.cli.output import Output, json_line, with_progress
+from jaxphylo.cli.output import HasRecord, Output, json_line, with_progress
 from jaxphylo.cli.resume import JobFiles, ResumableJobs, changed_options, model_file, option_digest
 from jaxphylo.core.status import Record
 from jaxphylo.io.files import Files, distinct_names, png
@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 TABLE, LINES, PICTURE = "results.tsv", "results.jsonl", "results.png"
 
 
-class GeneResult(Protocol):
-    def to_dict(self) -> Record: ...
+class GeneResult(HasRecord, Protocol):
     def plot(self) -> "Figure": ...
 
 
 Result = TypeVar("Result", bound=GeneResult)
+Summaries: TypeAlias = "FitResults | SampleResults | SelectionResults"
 Numbered = Iterable[tuple[int, Sequence[Result]]]
 
 
@@ -49,7 +49,7 @@ class ResultKind(NamedTuple, Generic[Result]):
     """
 
     files: Callable[[Result], Files]
-    summaries: Callable[[Iterable[Record]], "FitResults | SampleResults | SelectionResults"]
+    summaries: Callable[[Iterable[Record]], Summaries]
     amend: Callable[[Any], Record] | None = None
     text: Callable[[Result], str] | None = str
 
@@ -66,7 +66,6 @@ class Batch:
         suffixes: Sequence[str],
         sources: Sequence[str | None],
     ) -> None:
-
         stems = iter(file_stems(name for gene in genes for name in gene.names))
         self._stems = [[next(stems) for _ in gene.names] for gene in genes]
         self.several = sum(map(len, self._stems)) > 1
@@ -130,9 +129,8 @@ class Batch:
         assert self._jobs
         return (each for number in range(len(self._stems)) for each in self._jobs.record(number)["results"])
 
-    def _summary_files(self, summaries: "FitResults | SampleResults | SelectionResults") -> Files:
+    def _summary_files(self, summaries: Summaries) -> Files:
         """Make the batch's table and, if there is anything to draw, its figure."""
-
         files: Files = {TABLE: tsv([each.to_row() for each in summaries])}
         if not self.several or summaries.plottable:
             files[PICTURE] = png(summaries.plot() if self.several else self._last.plot())

@@ -31,12 +31,8 @@ def codeml(
     files = {name: settings[name] for name in ("seqfile", "treefile", "aaRatefile")}
     # Neither the files' places nor the data sets after a gene's own change its fits.
     given = {name: value for name, value in settings.items() if value and name not in (*files, "ndata")}
-    identity = [
-        given,
-        options.seed,
-        options.restarts,
-        option_digest(settings["aaRatefile"]) or settings["aaRatefile"],
-    ]
+    rates = option_digest(settings["aaRatefile"]) or settings["aaRatefile"]
+    identity = [given, options.seed, options.restarts, rates]
     genes = []
     for data, tree in run.genes:
         names = [f"{data.name}.{model.name}" for model in run.models]

@@ -45,7 +45,6 @@ def _with_tree(result: "FitResult") -> str:
 
 def gene_files(result: "FitResult") -> Files:
     """Make one fit's files, by suffix. Where ω is undetermined, the tree has only dN as its lengths."""
-
     fitted, dn_only, branches, sites = GENE_SUFFIXES
     suffix, tree = (dn_only, result.dn_tree) if result.omega_undetermined else (fitted, result.tree)
     files: Files = {suffix: tree.newick() + "\n", branches: tsv(result.branch_rows())} if tree else {}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import Field, fields, is_dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -25,7 +26,7 @@ Threads = Annotated[
     int | None, Option(metavar="N", help="The cores to use. By default all that this job is allowed.")
 ]
 # An option of any other type is given as text.
-_PARSED_TYPES = (bool, int, float, int | None, float | None)
+_PARSED_TYPES = (bool, int, float, int | None, float | None, Path | None)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -67,25 +68,26 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _flags(declared: Field) -> tuple[str, ...]:
+    return declared.metadata["about"].flags or (_flag(declared.name),)
+
+
 def _annotation(declared: Field) -> object:
-    """Describe an option to typer. One that only the command line has is already so described."""
-    about: About | None = declared.metadata.get("about")
-    if about is None:
-        return declared.type
+    """Describe an option to typer."""
+    about: About = declared.metadata["about"]
     kind: object = declared.type if declared.type in _PARSED_TYPES else str | None
     text = re.sub(r"`(\w+)`", lambda name: _flag(name[1]), about.help)
     if about.repeated:
         kind, text = list[str] | None, f"{text} May be repeated."
     # Typer gives a bool a --no- form unless its flag is spelt out.
-    flags = (_flag(declared.name),) if declared.default is False else about.flags
+    flags = _flags(declared) if declared.default is False else about.flags
     return Annotated[kind, Option(*flags, metavar=about.metavar, help=text)]
 
 
 def _parsed(declared: Field, value: Any) -> object:
-    about: About | None = declared.metadata.get("about")
-    if value and about and about.metavar and "=" in about.metavar:
-        return Settings(about.flags[0] if about.flags else _flag(declared.name), value, about.metavar)
-    return value
+    """Parse settings such as NAME=VALUE. Typer has parsed all else."""
+    form = declared.metadata["about"].metavar or ""
+    return Settings(_flags(declared)[0], value, form) if value and "=" in form else value
 
 
 class Settings(dict[str, float | tuple[float, ...]]):

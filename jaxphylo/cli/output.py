@@ -7,13 +7,12 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Protocol, TypeVar
-
-from typer import Option
+from typing import Protocol, TypeVar
 
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.status import Record
 from jaxphylo.io.files import Files, as_bytes, locked, make_folder, write_files
+from jaxphylo.options.declaring import OptionGroup, option
 
 Item = TypeVar("Item")
 
@@ -57,12 +56,12 @@ def while_busy(description: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Output:
+class Output(OptionGroup):
     """Where a command's results go: the options --json, --out and --force."""
 
-    as_json: Annotated[bool, Option("--json", help="Print only JSON, one object on each line.")] = False
-    out: Annotated[Path | None, Option(metavar="FOLDER", help="Write tables, figures and the like.")] = None
-    force: Annotated[bool, Option("--force", help="Overwrite files in --out. A batch starts afresh.")] = False
+    as_json: bool = option(False, "Print only JSON, one object on each line.", flags=("--json",))
+    out: Path | None = option(None, "Write tables, figures and the like.", metavar="FOLDER")
+    force: bool = option(False, "Overwrite files in `out`. A batch starts afresh.")
 
     def lock(self) -> None:
         """Make the folder, and keep other runs out of it until the command ends."""
@@ -90,6 +89,7 @@ class Output:
                 )
 
     def write(self, files: Files, claimed: Iterable[str] = ()) -> None:
+        """Write files to any --out, and remove those of `claimed` that are not among them."""
         if self.out:
             write_files(self.out, files, claimed)
 
@@ -101,6 +101,7 @@ class Output:
         self.write(files, claimed)
 
     def shown(self, result: HasRecord, after: str = "") -> str:
+        """Return a result's JSON under --json, and otherwise its report and then `after`."""
         return json_line(result.to_dict()) if self.as_json else f"{result}{after}\n"
 
     def show(self, result: HasRecord, after: str = "") -> None:

@@ -184,7 +184,6 @@ def _pair_files(result: "AlignResult") -> Files:
 
 def _family_files(result: "DistancesResult") -> Files:
     """Make the table of pairs, the matrix of distances, and the tree."""
-
     record = result.to_dict()
     rows = zip(result.names, record["mean"], strict=True)
     matrix = [{"": name, **dict(zip(result.names, row, strict=True))} for name, row in rows]

@@ -87,6 +87,7 @@ class ResumableJobs:
         self._output.write(files)
 
     def record(self, number: int) -> Record:
+        """Read a job's stored record."""
         return self._records[self._keys[number]]
 
     def finish(self, files: Files) -> None:

@@ -38,7 +38,6 @@ def _correction(result: "SelectionResult") -> Record:
 
 def _files(result: "SelectionResult") -> Files:
     """Make one test's files, by suffix."""
-
     fitted, sites, tests = SUFFIXES
     files: Files = {}
     if result.p is not None and result.alternative and result.alternative.tree:

@@ -1,6 +1,5 @@
 """What to simulate, checked before any work starts."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import cast
@@ -8,10 +7,10 @@ from typing import cast
 import numpy as np
 from jaxtyping import Float
 
-from jaxphylo.core.alignment import MAX_CHARACTERS, MAX_ROWS
+from jaxphylo.core.alignment import MAX_CHARACTERS, MAX_ROWS, Alignment
 from jaxphylo.core.checks import LARGEST_SEED, as_mapping, as_number, check_choice, check_count
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.observations import PRESENT, encode
+from jaxphylo.core.observations import PRESENT, Observations, encode
 from jaxphylo.core.protein import Protein
 from jaxphylo.core.status import Record
 from jaxphylo.core.tree import Tree
@@ -50,26 +49,22 @@ class Recipe(RecipeOptions):
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise InputError(f"Give --{one} or --{other}, not both.".replace("_", "-"))
         tips = len(self.given_tree.tips) if self.given_tree else self.taxa
-        check_count(
-            "sites", SITES if self.sites is None else self.sites, MAX_CHARACTERS // (3 * tips), least=1
-        )
+        sites = SITES if self.sites is None else self.sites
+        check_count("sites", sites, MAX_CHARACTERS // (3 * tips), least=1)
         if self.mask + self.discard > 1 + 1e-9 or round(self.discard * tips) >= tips:
-            raise InputError(
-                "--mask and --discard are proportions of different sequences. Keep at least one."
-            )
+            raise InputError("--mask and --discard are proportions of separate sequences. Keep at least one.")
         object.__setattr__(self, "values", self._pair_rates() if self.of_structures else self._parameters())
         _ = self.start, self.frequencies
 
     @property
     def of_structures(self) -> bool:
+        """Whether whole proteins evolve, with their coordinates, and not sites."""
         return str(self.model).upper() == CS2012
 
     def _pair_rates(self) -> dict[str, float]:
-        for option in ("gamma", "freqs", "freqs_from", "foreground", "omega_classes"):
-            if getattr(self, option) is not None:
-                raise InputError(
-                    f"--{option.replace('_', '-')} is for substitution models, not for {self.model}."
-                )
+        for option in ("gamma", "freqs", "freqs-from", "foreground", "omega-classes"):
+            if getattr(self, option.replace("-", "_")) is not None:
+                raise InputError(f"--{option} is for substitution models, not for {self.model}.")
         rates = dict(PAIR_RATES)
         for name, value in as_mapping("parameters", self.parameters).items():
             check_choice("set", name, tuple(PAIR_RATES))
@@ -81,32 +76,26 @@ class Recipe(RecipeOptions):
     def _parameters(self) -> dict[str, float]:
         if self.insert_between:
             raise InputError("--insert-between is for structures. Add --model CS2012.")
-        given = dict(as_mapping("parameters", self.parameters))
-        options = self._options(given)
-        if options.substitution.freqs == "free":
+        options = Options.of(self, fix=as_mapping("parameters", self.parameters))
+        model, given = options.substitution, dict(options.fixed)
+        if model.freqs == "free":
             raise InputError(
                 "A simulation estimates no frequencies. Drop +FO or free, and give them as freqs or add "
                 "--freqs-from ALIGNMENT."
             )
-        if (self.mask or options.substitution.translates) and not options.substitution.space.amino_acids:
+        if (self.mask or model.translates) and not model.space.amino_acids:
             raise InputError("--mask leaves only amino acids, which this model's states do not have.")
-        model = options.substitution
-        starts = model.layout.entries(
-            model.start({n: v for n, v in options.fixed.items() if n in model.estimated})
-        )
+        starts = model.layout.entries(model.start({n: v for n, v in given.items() if n in model.estimated}))
         values = {name: float(f"{starts[name]:.12g}") for name in model.estimated}
         # A user's own parameters have their starts.
-        is_built_in = isinstance(model.rate_model, BuiltIn)
-        return (
-            values | {n: v for n, v in DEFAULTS.items() if n in values and is_built_in} | dict(options.fixed)
-        )
-
-    def _options(self, values: Mapping[str, float]) -> Options:
-        return Options.of(self, fix=values)
+        if isinstance(model.rate_model, BuiltIn):
+            values |= {name: value for name, value in DEFAULTS.items() if name in values}
+        return values | given
 
     @cached_property
     def options(self) -> Options:
-        return self._options(self.values)
+        """The substitution model's options, with every parameter fixed."""
+        return Options.of(self, fix=self.values)
 
     @cached_property
     def given_tree(self) -> Tree | None:
@@ -117,22 +106,21 @@ class Recipe(RecipeOptions):
 
     @cached_property
     def frequencies(self) -> Float[np.ndarray, " states"] | None:
+        """The equilibrium frequencies, or None for the model's own."""
+        if self.of_structures:
+            return None
         if self.freqs_from is not None:
             alignment = as_alignment(self.freqs_from, read_as=self.read_as)
-            data = encode(
-                alignment, self.options.substitution.space, code=self.code, mask_stops=self.mask_stops
-            )
-            return choose_frequencies(alignment, data, self.options)[1]
-        scheme = self.options.substitution.freqs if not self.of_structures else None
-        if not self.of_structures and isinstance(self.options.freqs, tuple):
+            return choose_frequencies(alignment, self._encoded(alignment), self.options)[1]
+        if isinstance(self.options.freqs, tuple):
             return np.array(self.options.freqs)
-        if scheme not in (None, "equal", "model"):
-            raise InputError(f"--freqs {scheme} must be counted in real data. Add --freqs-from ALIGNMENT.")
-        return (
-            equal_frequencies(self.options.substitution.rate_model.counted_space)
-            if scheme == "equal"
-            else None
-        )
+        model = self.options.substitution
+        if model.freqs not in (None, "equal", "model"):
+            raise InputError(f"--freqs {model.freqs} is counted in real data. Add --freqs-from ALIGNMENT.")
+        return equal_frequencies(model.rate_model.counted_space) if model.freqs == "equal" else None
+
+    def _encoded(self, alignment: Alignment) -> Observations:
+        return encode(alignment, self.options.substitution.space, code=self.code, mask_stops=self.mask_stops)
 
     @cached_property
     def start(self) -> Protein | Float[np.ndarray, "sites states"] | int:
@@ -141,16 +129,15 @@ class Recipe(RecipeOptions):
             return int(self.sites or (RESIDUES if self.of_structures else SITES))
         if self.of_structures:
             return as_protein(cast(ProteinLike, self.root))
-        row = as_alignment(cast(AlignmentLike, self.root), read_as=self.read_as).select([0])
-        data = encode(row, self.options.substitution.space, code=self.code, mask_stops=self.mask_stops)
+        first = as_alignment(cast(AlignmentLike, self.root), read_as=self.read_as).select([0])
+        data = self._encoded(first)
         if not (present := data.presence[0] == PRESENT).any():
-            raise InputError(f"{row.source}: the first sequence has no residues to start from.")
+            raise InputError(f"{first.source}: the first sequence has no residues to start from.")
         return data.sets[data.codes[0, present]]
 
     def record(self) -> Record:
         """Return the options as plain values, for a result's provenance."""
-        values = {each.name: getattr(self, each.name) for each in fields(self) if each.init} | {
-            "parameters": self.values
-        }
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+        values["parameters"] = self.values
         plain = (str, int, float, dict, list, type(None))
         return {name: value if isinstance(value, plain) else str(value) for name, value in values.items()}

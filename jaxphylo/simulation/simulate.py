@@ -53,13 +53,13 @@ class Simulation(Shown):
 
     def to_dict(self) -> Record:
         """Return plain values, as `--json` prints them."""
-        rows = {key: getattr(self, key) for key in ("alignment", "complete", "ancestors")}
+        alignments = {"alignment": self.alignment, "complete": self.complete, "ancestors": self.ancestors}
         return {
             "name": self.name,
             "status": "converged",
             "parameters": self.parameters,
             "tree": self.tree.newick(),
-            **{key: dict(zip(each.names, each.rows, strict=True)) for key, each in rows.items()},
+            **{key: dict(zip(each.names, each.rows, strict=True)) for key, each in alignments.items()},
             "site_classes": None if self.site_classes is None else (self.site_classes + 1).tolist(),
             "coordinates": {
                 n: p.coordinates.round(3).tolist()
@@ -71,11 +71,8 @@ class Simulation(Shown):
 
     def _page(self) -> Page:
         values = [f"{name} {value:g}" for name, value in self.parameters.items()]
-        return Page(
-            f"{self.name}: {self.alignment.describe()}",
-            [],
-            [", ".join([*values, f"tree length {np.nansum(self.tree.lengths):.4g}"])],
-        )
+        values.append(f"tree length {np.nansum(self.tree.lengths):.4g}")
+        return Page(f"{self.name}: {self.alignment.describe()}", [], [", ".join(values)])
 
 
 @takes(SimulateOptions)
@@ -87,6 +84,7 @@ def simulate(model: ModelChoice = SimulateOptions.model, **options: Any) -> list
 
 
 def replicate_names(replicates: int) -> list[str]:
+    """Name the replicates, with as many digits in each so that they sort."""
     check_count("replicates", replicates, MOST_REPLICATES, least=1)
     return [f"replicate{number:0{len(str(replicates))}}" for number in range(1, replicates + 1)]
 
@@ -98,12 +96,13 @@ def stream_simulations(recipe: Recipe, names: dict[int, str], seed: int) -> Iter
 
 
 def simulated(recipe: Recipe, seed: tuple[int, ...], name: str) -> Plan[Simulation]:
+    """Simulate one replicate, and then mask and discard its sequences."""
     for_tree, for_states, for_masking = np.random.default_rng(seed).spawn(3)
     tree = _tree(recipe, for_tree if recipe.tree_seed is None else np.random.default_rng(recipe.tree_seed))
     # One order for both, so that the sequences lost at one proportion are among those lost at a larger.
     order = for_masking.permutation(tree.tip_names).tolist()
     cut = round(recipe.discard * len(order))
-    discarded, masked = order[:cut], order[cut : cut + round(recipe.mask * len(order))]
+    discarded, masked = set(order[:cut]), order[cut : cut + round(recipe.mask * len(order))]
     classes, proteins = None, dict[str, Protein]()
     if recipe.of_structures:
         complete, ancestors, proteins = _structures(recipe, tree, for_states, name)
@@ -125,13 +124,13 @@ def simulated(recipe: Recipe, seed: tuple[int, ...], name: str) -> Plan[Simulati
 
 
 def _tree(recipe: Recipe, random: np.random.Generator) -> Tree:
-    if not (tree := recipe.given_tree):
-        extinction = recipe.extinction if recipe.trees == "birth-death" else 0.0
-        tree = (
-            random_tree(recipe.taxa, 1, random)
-            if recipe.trees == "random"
-            else birth_death_tree(recipe.taxa, extinction, random)
-        )
+    """Take or draw the tree, scale it, and name its inner nodes."""
+    if recipe.given_tree:
+        tree = recipe.given_tree
+    elif recipe.trees == "random":
+        tree = random_tree(recipe.taxa, 1, random)
+    else:
+        tree = birth_death_tree(recipe.taxa, 0.0 if recipe.trees == "yule" else recipe.extinction, random)
     if recipe.tree_height is not None:
         scale = recipe.tree_height / (tree.distances_from(len(tree.parents) - 1).max() or 1)
     elif recipe.tree_length is not None or not recipe.given_tree:
@@ -153,9 +152,9 @@ def _structures(
         )
     root = equilibrium_protein(length, recipe.values, random)
     if isinstance(given, Protein):
-        atoms = (
-            root.coordinates if given.coordinates is None else given.coordinates - given.coordinates.mean(0)
-        )
+        atoms = root.coordinates
+        if given.coordinates is not None:
+            atoms = given.coordinates - given.coordinates.mean(0)
         root = Protein(given.name, given.sequence, atoms)
     proteins, rows = evolve_family(tree, root, recipe.values, random, recipe.insert_between)
     tips, inner = (
@@ -165,7 +164,9 @@ def _structures(
     return tips, inner, {protein.name: protein for protein in proteins}
 
 
-def _blanked(alignment: Alignment, names: list[str]) -> Alignment:
+def _blanked(alignment: Alignment, names: set[str]) -> Alignment:
+    """Replace these sequences with missing data."""
+
     def blank(row: str) -> str:
         return " ".join("?" * len(row.split())) if " " in row else "?" * len(row)
 

@@ -1,6 +1,7 @@
 """Proteins evolved under the pair model, one insertion or deletion at a time."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Int
@@ -15,7 +16,7 @@ _LETTERS = np.array(list(AMINO_ACIDS))
 
 
 def equilibrium_protein(length: int, rates: Mapping[str, float], random: np.random.Generator) -> Protein:
-    """A protein at equilibrium: independent letters, and atoms in a Gaussian cloud."""
+    """Draw a protein at equilibrium: independent letters, and atoms in a Gaussian cloud."""
     letters = random.choice(_LETTERS, length, p=np.asarray(jtt().frequencies))
     return Protein("ancestor", "".join(letters), random.normal(size=(length, 3)) * _equilibrium_sd(rates))
 
@@ -23,7 +24,7 @@ def equilibrium_protein(length: int, rates: Mapping[str, float], random: np.rand
 def descendant(
     parent: Protein, t: float, rates: Mapping[str, float], random: np.random.Generator, between: bool = False
 ) -> tuple[Protein, Int[np.ndarray, " residues"]]:
-    """The protein after time t, and the parent's residue that each of its own comes from, or -1.
+    """Evolve a protein for time t. Return it, and each residue's index in the parent, or -1.
 
     With `between`, a new atom starts midway between its neighbours, and not anywhere in the cloud.
     """
@@ -33,9 +34,8 @@ def descendant(
 
     def drifted(start: np.ndarray, span: float | np.ndarray) -> np.ndarray:
         correlation = np.exp(-rates["theta"] * span)
-        return correlation * start + random.normal(size=start.shape) * _equilibrium_sd(rates) * np.sqrt(
-            1 - correlation**2
-        )
+        noise = random.normal(size=start.shape) * _equilibrium_sd(rates) * np.sqrt(1 - correlation**2)
+        return correlation * start + noise
 
     while True:
         births, deaths = rates["lambda"] * (len(lineage) + 1), rates["mu"] * len(lineage)
@@ -49,10 +49,10 @@ def descendant(
         neighbours = range(max(place - 1, 0), min(place + 1, len(lineage))) if between else ()
         for each in neighbours:
             atoms[each], times[each] = drifted(atoms[each], now - times[each]), now
-        atoms.insert(
-            place,
-            np.mean([atoms[each] for each in neighbours], 0) if neighbours else drifted(np.zeros(3), np.inf),
-        )
+        if neighbours:
+            atoms.insert(place, np.mean([atoms[each] for each in neighbours], 0))
+        else:
+            atoms.insert(place, drifted(np.zeros(3), np.inf))
         lineage.insert(place, -1)
         times.insert(place, now)
     if not lineage:
@@ -71,7 +71,7 @@ def descendant(
 def evolve_family(
     tree: Tree, root: Protein, rates: Mapping[str, float], random: np.random.Generator, between: bool = False
 ) -> tuple[list[Protein], list[str]]:
-    """Every node's protein, named as the node is, and its sequence in the true alignment."""
+    """Evolve a protein along the tree. Return each node's, and its sequence in the true alignment."""
     proteins, columns = {len(tree.parents) - 1: root}, {len(tree.parents) - 1: list(range(len(root)))}
     # Columns are a linked list, in which a new one follows that of the residue before it.
     following = {column: column + 1 for column in range(-1, len(root) - 1)} | {len(root) - 1: -1}
@@ -91,13 +91,10 @@ def evolve_family(
     rows = np.full((len(tree.parents), len(order)), "-")
     for node, protein in proteins.items():
         rows[node, [order[column] for column in columns[node]]] = list(protein.sequence)
-    named = [
-        Protein(name, proteins[node].sequence, proteins[node].coordinates)
-        for node, name in enumerate(tree.names)
-    ]
+    named = [replace(proteins[node], name=name, source=name) for node, name in enumerate(tree.names)]
     return named, list(map("".join, rows.tolist()))
 
 
 def _equilibrium_sd(rates: Mapping[str, float]) -> float:
-    """A coordinate's standard deviation at equilibrium."""
+    """Return a coordinate's standard deviation at equilibrium."""
     return float(np.sqrt(rates["sigma2"] / (2 * rates["theta"])))

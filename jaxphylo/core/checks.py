@@ -29,6 +29,7 @@ def check_flags(values: Mapping[str, object], defaults: Mapping[str, object]) ->
 
 
 def as_mapping(option: str, value: object) -> Mapping[str, Any]:
+    """Refuse anything but a dictionary or None, which becomes an empty one."""
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"{option} takes a dictionary with the parameters' names as its keys.")
     return value or {}

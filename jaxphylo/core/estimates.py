@@ -31,6 +31,7 @@ class Estimate:
 
     @property
     def undetermined(self) -> bool:
+        """Whether the interval is open at both ends."""
         return self.low == 0 and self.high == math.inf
 
     @classmethod
@@ -39,6 +40,7 @@ class Estimate:
         return cls(**(values | {"high": math.inf} if is_open else values))
 
     def to_dict(self) -> Record:
+        """Return plain values for JSON, with None for an open upper end."""
         return {key: None if value == math.inf else value for key, value in asdict(self).items()}
 
 
@@ -56,6 +58,7 @@ class Sites:
 
     @classmethod
     def from_rows(cls, rows: list[Record]) -> "Sites | None":
+        """Rebuild the sites from what `rows` returned."""
         if not rows:
             return None
         probability, omega, omega_sd = (np.array([row[key] for row in rows]) for key in _SITE_COLUMNS)

@@ -105,6 +105,7 @@ class Protein:
         return Atoms("A", residues, np.arange(n), ("CA",) * n, ("C",) * n, positions, np.zeros(n), np.ones(n))
 
     def with_b_factors(self, by_residue: Float[np.ndarray, " residues"]) -> "Protein":
+        """Give every atom its residue's value as a B-factor, by which a viewer can colour it."""
         return replace(self, atoms=self.every_atom._replace(b_factors=by_residue[self.every_atom.owners]))
 
     def __repr__(self) -> str:

@@ -54,6 +54,7 @@ class StateSpace:
 
     @cached_property
     def same_amino_acid(self) -> Float[np.ndarray, "states states"]:
+        """1 where two states have the same amino acid, and 0 elsewhere."""
         return np.equal.outer(self.amino_acids, self.amino_acids).astype(float)
 
     def __repr__(self) -> str:

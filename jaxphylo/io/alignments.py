@@ -115,7 +115,7 @@ def gene_files_in(folder: FilePath) -> list[Path]:
 
 
 def alignment_name(path: FilePath) -> str:
-    """The file's name without its suffixes."""
+    """Strip a file's name of its suffixes."""
     return _SUFFIXES.sub("", Path(path).name)
 
 

@@ -24,6 +24,8 @@ from jaxphylo.io.trees import parse_newick, read_tree
 
 @runtime_checkable
 class SeqRecord(Protocol):
+    """Biopython's named sequence."""
+
     @property
     def id(self) -> str | None: ...
     @property
@@ -31,6 +33,8 @@ class SeqRecord(Protocol):
 
 
 class PhyloTree(Protocol):
+    """A Bio.Phylo tree or clade."""
+
     @property
     def root(self) -> object: ...
 

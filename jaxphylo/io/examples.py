@@ -1,11 +1,11 @@
 """The bundled real genes and structures."""
 
 from dataclasses import replace
-from importlib.resources import as_file, files
 
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.protein import Protein
+from jaxphylo.core.revision import PACKAGE
 from jaxphylo.core.tree import Tree
 from jaxphylo.io.alignments import read_alignment
 from jaxphylo.io.structures import read_structure
@@ -25,19 +25,15 @@ def example(name: str = "globin") -> tuple[Alignment, Tree]:
     twelve serine proteases, nine of them with their rotamers.
     """
     _check(name, EXAMPLES)
-    folder = files("jaxphylo") / "data"
-    with as_file(folder / f"{name}.fasta") as rows, as_file(folder / f"{name}.nwk") as tree:
-        return replace(read_alignment(rows), source=rows.name), replace(read_tree(tree), source=tree.name)
+    fasta, newick = PACKAGE / "data" / f"{name}.fasta", PACKAGE / "data" / f"{name}.nwk"
+    return replace(read_alignment(fasta), source=fasta.name), replace(read_tree(newick), source=newick.name)
 
 
 def example_structures(family: str = "globins") -> dict[str, Protein]:
     """Load, by name, six "globins" with only their Cα atoms, or three "cytochromes" with side chains."""
     _check(family, tuple(STRUCTURES))
-    structures = {}
-    for name in STRUCTURES[family]:
-        with as_file(files("jaxphylo") / "data" / family / f"{name}.pdb") as path:
-            structures[name] = replace(read_structure(path), source=path.name)
-    return structures
+    paths = (PACKAGE / "data" / family / f"{name}.pdb" for name in STRUCTURES[family])
+    return {path.stem: replace(read_structure(path), source=path.name) for path in paths}
 
 
 def _check(name: str, choices: tuple[str, ...]) -> None:

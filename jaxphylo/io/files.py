@@ -39,6 +39,7 @@ def as_bytes(content: str | bytes) -> bytes:
 
 
 def png(figure: "Figure", dpi: int = 150) -> bytes:
+    """Render a figure as the contents of a PNG file."""
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=dpi)
     return picture.getvalue()

@@ -42,6 +42,7 @@ class Journal:
             raise InputError(f"{self.path}: {error.strerror}. Choose another place for it.") from None
 
     def read_at(self, offset: int) -> Record:
+        """Read the record at an offset that `read` or `append` gave."""
         try:
             with self.path.open("rb") as lines:
                 lines.seek(offset)

@@ -77,6 +77,7 @@ def read_nexus_tree(text: str) -> Tree:
 
 
 def read_nexus_trees(text: str) -> list[Tree]:
+    """Read every tree, with its tips' names translated."""
     commands = _tree_commands(text)
     return [_tree(statement, commands) for statement in commands["tree"]]
 
@@ -129,6 +130,7 @@ def _commands(text: str) -> _Commands:
 
 
 def unquoted(word: str) -> str:
+    """Take the single quotes off a NEXUS word, and undouble those inside it."""
     return word[1:-1].replace("''", "'") if len(word) > 1 and word[0] == word[-1] == "'" else word
 
 

@@ -87,6 +87,7 @@ class Store:
         self.earlier = list(reversed(by_revision.values()))
 
     def add(self, record: Record) -> None:
+        """Store a record under its key, marked with this code's version and revision."""
         offset = self._own.append(record | {"version": __version__, "revision": revision()})
         self.current.index(record["key"], _Place(self._own, offset, self._succeeded(record)))
 
@@ -102,6 +103,7 @@ class Store:
 
 
 def opened_note(version: str) -> str:
+    """Say that results are shown as another version stored them."""
     return (
         f"These results are as jaxphylo {version} stored them, and today's code may give others. To compute "
         "them again, add --force."
@@ -109,6 +111,7 @@ def opened_note(version: str) -> str:
 
 
 def outdated_note(count: int) -> str:
+    """Say that another version's results are being computed again."""
     return f"Computing again {counted(count, 'result')} that another version of jaxphylo stored."
 
 

@@ -50,6 +50,7 @@ def read_structure(path: FilePath, chain: str | None = None) -> Protein:
 
 
 def structure_name(file_name: str) -> str:
+    """Strip a file's name of suffixes such as .pdb.gz."""
     return _SUFFIXES.sub("", file_name)
 
 

@@ -54,6 +54,7 @@ def _escaped(value: object) -> object:
 
 
 def data_frame(rows: Sequence[Record]) -> "DataFrame":
+    """Make a pandas table, with NaN for None."""
     from pandas import DataFrame
 
     return DataFrame([{key: math.nan if each is None else each for key, each in row.items()} for row in rows])

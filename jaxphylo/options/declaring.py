@@ -72,6 +72,7 @@ class ChainOptions(OptionGroup):
 
 
 def python_help(declared: Field) -> str:
+    """Return an option's text for docstrings and the API reference."""
     about: About = declared.metadata["about"]
     return f"{about.help} {about.python}".strip()
 

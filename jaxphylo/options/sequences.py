@@ -105,7 +105,7 @@ class DonorOptions(OptionGroup):
 
 @dataclass(frozen=True)
 class FitOptions(DonorOptions, BranchOptions, TreeOptions):
-    pass
+    """The options of `fit`."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class ReconstructionOptions(OptionGroup):
 
 @dataclass(frozen=True)
 class AncestorsOptions(FitOptions, ReconstructionOptions):
-    pass
+    """The options of `ancestors`."""
 
 
 @dataclass(frozen=True)

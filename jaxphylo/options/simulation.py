@@ -56,7 +56,7 @@ class EvolutionOptions(OptionGroup):
 
 @dataclass(frozen=True)
 class RecipeOptions(ReadOptions, OmegaOptions, GammaOptions, EvolutionOptions):
-    pass
+    """All that decides what is simulated, but for the seed and the number of replicates."""
 
 
 @dataclass(frozen=True)

@@ -58,4 +58,4 @@ class FamilyOptions(OptionGroup):
 
 @dataclass(frozen=True)
 class DistancesOptions(FamilyOptions, SamplingOptions):
-    pass
+    """The options of `distances`."""

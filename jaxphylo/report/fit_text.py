@@ -29,6 +29,7 @@ class Outcome(Protocol):
 
 
 def value_text(estimate: Estimate) -> str:
+    """Write the estimate to four figures, unless it is undetermined."""
     return "undetermined" if estimate.undetermined else f"{estimate.estimate:.4g}"
 
 

@@ -12,11 +12,11 @@ LONGEST_NAME = 16
 
 
 def posterior_rows(parameters: Mapping[str, Mapping[str, float | None]]) -> Cells:
-    """A table of posterior summaries, given as JSON has them."""
+    """Tabulate posterior summaries, given as JSON has them."""
+    if not parameters:
+        return []
     header = ["", "mean", "median", "95% interval", "ESS", "R-hat"]
-    return (
-        [header, *([name, *_summary_cells(each)] for name, each in parameters.items())] if parameters else []
-    )
+    return [header, *([name, *_summary_cells(each)] for name, each in parameters.items())]
 
 
 def _summary_cells(summary: Mapping[str, float | None]) -> list[str]:
@@ -34,7 +34,7 @@ def _summary_cells(summary: Mapping[str, float | None]) -> list[str]:
 def alignment_lines(
     names: Iterable[str], rows: Sequence[str], probabilities: Mapping[str, Iterable[float] | None]
 ) -> Iterator[str]:
-    """An alignment in blocks, over a line for each named probability of its columns, in tenths."""
+    """Lay out an alignment in blocks, over a line for each named probability of its columns, in tenths."""
     lines = [(name[:LONGEST_NAME], row) for name, row in zip(names, rows, strict=True)]
     for name, values in probabilities.items():
         if values is not None:
@@ -47,7 +47,7 @@ def alignment_lines(
 
 
 def distance_rows(names: Sequence[str], distances: Float[np.ndarray, "names names"]) -> Cells:
-    """The lower triangle of a matrix of distances, with ? for NaN."""
+    """Tabulate the lower triangle of a matrix of distances, with ? for NaN."""
     rows = [["mean t", *map(str, range(1, len(names)))]]
     for i, name in enumerate(names):
         cells = ["?" if np.isnan(each) else f"{each:.3g}" for each in distances[i, :i]]

@@ -154,7 +154,7 @@ class TreeSearch(GeneAnalysis):
     def _options(self, values: TomlTable) -> Options:
         if values.get("fix_branches"):
             raise InputError("A tree search has no branch lengths to fix. Drop --fix-branches, or use fit.")
-        return Options(**values)
+        return super()._options(values)
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         result = (yield from search_tree(*self.gene(data))).result
@@ -172,7 +172,7 @@ class Ancestors(GeneAnalysis):
     headline = ("accuracy", "mean_probability")
 
     def _options(self, values: TomlTable) -> Options:
-        return Options(**values | {"se": values.get("se") or "none"})
+        return super()._options(values | {"se": values.get("se") or "none"})
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         gene, options = self.gene(data)
@@ -192,7 +192,7 @@ class SideChains(GeneAnalysis):
     headline = ("accuracy_model", "accuracy_majority")
 
     def _options(self, values: TomlTable) -> Options:
-        return Options(**{"model": SideChainOptions.model} | values)
+        return super()._options({"model": SideChainOptions.model} | values)
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         result = yield from predict_side_chains(*self.gene(data), True, self.values["mask_nearest"])
@@ -210,6 +210,7 @@ class Align(Analysis):
 
     @cached_property
     def reference(self) -> Protein:
+        """The protein with which each file is compared."""
         if self.values["reference"] is None:
             raise InputError("align on files needs [options] reference, the protein to compare each with.")
         return usable(self.values["reference"], self.options)

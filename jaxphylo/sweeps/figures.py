@@ -129,6 +129,7 @@ def _grouped(marks: "DataFrame", kind: str, has_x: bool) -> "DataFrame":
 
 
 def draw(spec: FigureSpec, marks: "DataFrame") -> "Figure":
+    """Draw a figure from the marks that `summary` tabulated."""
     from jaxphylo.report.plots.sweep import plot_marks
 
     x = (f"{{y}}, {spec.against}",) if spec.against else spec.x

@@ -19,7 +19,7 @@ from jaxphylo.sweeps.inputs import input_digests, matched_donors
 FORMAT, JOBS_FORMAT = 2, 1
 
 
-def succeeded(record: Record) -> bool:
+def _succeeded(record: Record) -> bool:
     return all(row["status"] != "failed" for row in record["rows"])
 
 
@@ -41,7 +41,7 @@ class SweepFolder:
         stored = self._stored_manifest()
         own = Journal(folder / JOBS / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl", "jobs", JOBS_FORMAT)
         version = stored.get("version", UNMARKED_VERSIONS)
-        self._make_store = lambda: Store(own, self._journals, succeeded, version)
+        self._make_store = lambda: Store(own, self._journals, _succeeded, version)
         mismatch = self._mismatch(stored, manifest, config)
         # A sweep ends under the model with which it began.
         self.format = manifest["format"] = FORMAT if mismatch else stored.get("format", FORMAT)

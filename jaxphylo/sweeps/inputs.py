@@ -47,6 +47,7 @@ def located(config: Config, value: Any, key: str = "files") -> Any:
 
 
 def with_paths(config: Config, section: TomlTable) -> TomlTable:
+    """Resolve each value of [simulate] or [options] that may name a file."""
     return {key: located(config, value, key) if key in PATH_KEYS else value for key, value in section.items()}
 
 
@@ -80,7 +81,7 @@ def default_folder(config: Config, name: str) -> Path:
     return Path(f"{name}-results") if unsuitable else folder
 
 
-def _named(config: Config) -> list[tuple[str, Any]]:
+def _named(config: Config) -> list[tuple[str, object]]:
     """List each key of the config that may name files, with each of its values."""
     sections = (section for each in config.settings for section in (each.simulate or {}, each.options))
     values = {digest_of(key, s[key]): (key, s[key]) for s in sections for key in PATH_KEYS if key in s}
@@ -89,7 +90,7 @@ def _named(config: Config) -> list[tuple[str, Any]]:
 
 def _paths(config: Config) -> dict[str, str]:
     """Find the file or folder that each of the config's names stands for."""
-    paths: dict[str, Any] = {}
+    paths: dict[str, object] = {}
     for key, value in _named(config):
         if key == "donors" and isinstance(value, str | list):
             names = config.matching(value) if isinstance(value, str) else value

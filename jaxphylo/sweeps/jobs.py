@@ -92,8 +92,9 @@ class Worker:
         data = JobData(files, simulation, seed=int(task.key[:15], 16), sweep_size=self.config.job_count)
         with _as_keys_of("options"):
             rows = yield from self.analyses[task.setting].rows(data)
-        for row in (row for row in rows if row.get("message")):
-            row["message"] = _with_keys(row["message"], "options")
+        for row in rows:
+            if row.get("message"):
+                row["message"] = _with_keys(row["message"], "options")
         return [row | truth for row in rows]
 
 
@@ -123,6 +124,7 @@ def _as_keys_of(section: str) -> Iterator[None]:
 
 
 def failure(error: Exception) -> Record:
+    """Make the record of a job that raised this error."""
     message = str(error) if isinstance(error, InputError) else repr(error)
     return {"rows": [{"status": "failed", "message": message}]}
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import first_few
-from jaxphylo.report.plots.figure import NotebookFigure
+from jaxphylo.report.plots.figure import new_figure
 from jaxphylo.report.plots.tree import draw_tree, short_label, tree_height
 
 
@@ -20,7 +20,7 @@ def plot_family(
     placed = list(tree.tip_names) if tree else []
     unplaced = [name for name in names if name not in placed]
     order = [names.index(name) for name in placed + unplaced]
-    figure = NotebookFigure(figsize=(12, tree_height(len(order))), layout="constrained")
+    figure = new_figure(12, tree_height(len(order)))
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
     if tree:
         draw_tree(left, tree, "substitutions per site; support in per cent", inner_names=True)

@@ -53,15 +53,11 @@ def _draw_intervals(axes: Axes, estimates: Sequence[Estimate], labels: Sequence[
     """Draw a row for each estimate, on a log scale unless one is negative. An open end runs off the axes."""
     known = [(row, each) for row, each in enumerate(estimates) if not each.undetermined]
     values = [1, *(v for _, e in known for v in (e.estimate, e.low, e.high) if v and math.isfinite(v))]
-    left, right, is_signed = min(values) / 2, max(values) * 2, min(values) < 0
-    if is_signed:
-        left, right = 1.2 * min(values), 1.2 * max(values)
-    axes.set(
-        xscale="linear" if is_signed else "log",
-        xlim=(left, right),
-        ylim=(len(estimates) - 0.4, -0.6),
-        yticks=[],
-    )
+    if is_signed := min(values) < 0:
+        scale, left, right = "linear", 1.2 * min(values), 1.2 * max(values)
+    else:
+        scale, left, right = "log", min(values) / 2, max(values) * 2
+    axes.set(xscale=scale, xlim=(left, right), ylim=(len(estimates) - 0.4, -0.6), yticks=[])
     axes.axvline(0 if is_signed else 1, color="0.8", linewidth=0.8, zorder=0)
     spans = [(row, max(e.low, left), min(e.high, right)) for row, e in known if e.low is not None and e.high]
     if spans:
@@ -71,16 +67,9 @@ def _draw_intervals(axes: Axes, estimates: Sequence[Estimate], labels: Sequence[
     axes.plot(*points, "o", color=COLOUR, ms=5 if labels else 1.5)
     if labels:
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
+        across = axes.get_yaxis_transform()
         for row in (row for row, each in enumerate(estimates) if each.undetermined):
-            axes.text(
-                0.5,
-                row,
-                "undetermined",
-                ha="center",
-                va="center",
-                color="0.4",
-                transform=axes.get_yaxis_transform(),
-            )
+            axes.text(0.5, row, "undetermined", ha="center", va="center", color="0.4", transform=across)
     if not is_signed:
         plain_log_ticks(axes.xaxis)
     axes.spines[["right", "top"]].set_visible(False)

@@ -1,24 +1,24 @@
 """Figures of one pair's posterior."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure, FigureBase
 
-from jaxphylo.report.plots.figure import COLOUR, NotebookFigure
-from jaxphylo.report.plots.posterior import draw_posteriors, draw_traces
+from jaxphylo.report.plots.figure import COLOUR, new_figure
+from jaxphylo.report.plots.posterior import NamedDraws, Summaries, draw_posteriors, draw_traces
 from jaxphylo.report.plots.tree import short_label
 
 
 class PairData(NamedTuple):
-    """What the figures show. `summaries` are as JSON has them; the last two have each protein's residues."""
+    """What the figures show. The last two have a value for each residue of each protein."""
 
     names: Sequence[str]
     verdict: str
-    draws: Mapping[str, Float[np.ndarray, "chains draws"]]
-    summaries: Mapping[str, Mapping[str, float]]
+    draws: NamedDraws
+    summaries: Summaries
     matches: Float[np.ndarray, "first second"]
     aligned_correctly: Sequence[Float[np.ndarray, " residues"]]
     in_core: Sequence[Float[np.ndarray, " residues"] | None]
@@ -30,7 +30,7 @@ def plot_pair(data: PairData, kinds: Sequence[str]) -> Figure:
     heights, width = [6] if beside else [], 6
     if "residues" in kinds:
         heights, width = [*heights, 3], 9
-    figure = NotebookFigure(figsize=(14 if len(beside) > 1 else width, sum(heights)), layout="constrained")
+    figure = new_figure(14 if len(beside) > 1 else width, sum(heights))
     names = " vs ".join(map(short_label, data.names))
     figure.suptitle(f"{names}: {data.verdict}", parse_math=False, fontsize=10)
     widths = [1.5 if each == "matches" else 1 for each in beside] or [1]

@@ -39,12 +39,8 @@ def draw_posteriors(figure: FigureBase, named: NamedDraws, summaries: Summaries)
     for place, (name, draws) in enumerate(named.items(), start=1):
         axes: Axes = figure.add_subplot(-(-len(named) // 2), 2, place)
         summary, spaced = summaries[name], np.geomspace if _is_wide(draws) else np.linspace
-        axes.hist(
-            draws.ravel(),
-            spaced(draws.min(), draws.max() + 1e-4 * abs(draws.max()), 30).tolist(),
-            color=COLOUR,
-            alpha=0.75,
-        )
+        edges = spaced(draws.min(), draws.max() + 1e-4 * abs(draws.max()), 30)
+        axes.hist(draws.ravel(), edges.tolist(), color=COLOUR, alpha=0.75)
         if _is_wide(draws):
             axes.set_xscale("log")
         else:

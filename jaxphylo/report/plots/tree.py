@@ -14,6 +14,7 @@ LONGEST_LABEL = 40
 
 
 def short_label(name: str) -> str:
+    """Cut a name that is too long for a figure."""
     return name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL - 1]}…"
 
 

@@ -8,6 +8,7 @@ The names are the cases of benchmark_cases.py, then first_runs, kernel, sampler,
 """
 
 import argparse
+import compileall
 import json
 import subprocess
 import sys
@@ -173,6 +174,9 @@ if __name__ == "__main__":
     parser.add_argument("--against", type=Path)
     parser.add_argument("names", nargs="*", default=[*CASES, *parts])
     options = parser.parse_args()
+    # An installed package has its bytecode, which a checkout may lack.
+    for checkout in filter(None, (Path(__file__).resolve().parents[1], options.against)):
+        compileall.compile_dir(checkout / "jaxphylo", quiet=1)
     if options.against:
         print("| Case | This version | The other | Ratio |\n" + "|---" * 4 + "|")
     elif not parts.keys() >= set(options.names):

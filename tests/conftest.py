@@ -1,4 +1,6 @@
 import os
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,14 @@ import pytest
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # So that the stacks of several GPUs can be tested on a CPU.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+# What a test compiles for itself runs once or twice. On a CPU, the package's programs keep their options.
+QUICK_COMPILING = ["--xla_backend_optimization_level=0"]
+if version("jaxlib").startswith("0.10."):
+    QUICK_COMPILING.append("--xla_cpu_use_fusion_emitters=false")
+if not find_spec("jax_plugins"):
+    os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
+# Without bytecode, each command that a test starts would compile the package's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 SHARED = Path(__file__).parents[2] / "shared"
 
 

@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxphylo.kernels.loops import add_rows, repeat, rows_from, set_rows, take
 from jaxphylo.kernels.process import OmegaMap, Process, with_omega
 from jaxphylo.kernels.pruning import Pool, at_root, first_row, leave_root, pass_down, pass_up
+from jaxphylo.kernels.rotations import namespace
 from jaxphylo.kernels.schedule import TILE, Patterns, Reals, bucket, pad_to
 from jaxphylo.kernels.transitions import (
     TERMS,
@@ -111,7 +112,8 @@ def padded_slots(slots: Slots, capacity: Capacity) -> Slots:
 
 def padded_process(process: Process, length: int) -> Process:
     """Pad each of a process's vectors of ω, rates, weights and times to one length."""
-    return Process(*process[:2], *(jnp.pad(each, (0, length - len(each))) for each in process[2:]))
+    vectors = (namespace(each).pad(each, (0, length - len(each))) for each in process[2:])
+    return Process(*process[:2], *vectors)
 
 
 class Workspace(NamedTuple):

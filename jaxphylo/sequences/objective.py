@@ -40,7 +40,7 @@ def require_memory(size: int, source: str) -> None:
         whose = "" if limit == MOST_BYTES else " that this job or machine has"
         raise InputError(
             f"{source}: this needs {size / 2**30:.1f} GB, over the limit of {limit / 2**30:.1f}{whose}. Use "
-            "fewer rows, sites or classes."
+            "fewer sequences, sites or classes."
         )
 
 
@@ -54,13 +54,19 @@ def _as_read(patterns: Patterns, bound: BoundModel) -> Patterns:
     )
 
 
+def _most_steps(parts: Sequence[Patterns]) -> int:
+    return max(int(np.max(part.schedule.steps)) for part in parts)
+
+
 def bucketed_patterns(datasets: Sequence[Dataset], bound: BoundModel) -> list[Patterns]:
     """Pad the datasets' patterns to one bucket of shapes. Most genes on a tree share one."""
     parts = [_as_read(dataset.patterns()[0], bound) for dataset in datasets]
-    symbols = bucket(max(np.shape(part.schedule.sets)[0] for part in parts), 256)
-    fewest_steps = max(4 * datasets[0].branches // np.shape(parts[0].schedule.branches)[1], 16)
-    steps = bucket(max(int(np.max(part.schedule.steps)) for part in parts), fewest_steps)
-    count = bucket(max(len(part.counts) for part in parts), 512)
+    # A CPU pays for the padding once in each class of sites, so there a mixture's buckets start smaller.
+    roominess = 1 if bound.classes > 1 and not backend.on_accelerator() else 4
+    symbols = bucket(max(np.shape(part.schedule.sets)[0] for part in parts), 64 * roominess)
+    fewest_steps = max(roominess * datasets[0].branches // np.shape(parts[0].schedule.branches)[1], 16)
+    steps = bucket(_most_steps(parts), fewest_steps)
+    count = bucket(max(len(part.counts) for part in parts), 128 * roominess)
     return [pad_patterns(part, symbols, steps, count) for part in parts]
 
 
@@ -96,6 +102,17 @@ class WholeProgram:
         return np.vstack((yield jobs))[: len(processes), : self._patterns]
 
 
+def _split_to_fit(dataset: Dataset, capacity: any_size.Capacity, classes: int, cores: int) -> list[Patterns]:
+    """Split the patterns into a part for each core, or into more if those would pass the capacity."""
+    patterns, allowed = len(dataset.counts), capacity.most_steps(classes)
+    parts = dataset.patterns(max(cores, -(-patterns // capacity.patterns)))
+    while _most_steps(parts) > allowed:
+        # Smaller parts share fewer subtree patterns, so their steps fall less than in proportion.
+        needed = int(1.1 * len(parts) * _most_steps(parts) / allowed)
+        parts = dataset.patterns(min(cores * (needed // cores + 1), patterns))
+    return parts
+
+
 class SharedKernel:
     """The host calls three programs in turn: the model's own, and the kernel and optimiser that all share.
 
@@ -109,22 +126,16 @@ class SharedKernel:
         slots = self._assigned(bound.constants.omega_map)
         capacity = any_size.capacity_for(slots, bound.length, len(dataset.observations.sets), self._patterns)
         self._cores = max(1, min(dataset.cores, self._patterns // PATTERNS_PER_CORE))
-        count, most = (
-            max(self._cores, -(-self._patterns // capacity.patterns)),
-            capacity.most_steps(bound.classes),
-        )
-        while (steps := max(int(np.max(part.schedule.steps)) for part in dataset.patterns(count))) > most:
-            count = min(self._cores * (int(1.1 * count * steps / most) // self._cores + 1), self._patterns)
-        vectors = (bound.classes + 1) * steps * TILE + 2 * len(
-            slots.sources
-        ) * any_size.CHUNK * dataset.states
-        self._bytes = 8 * dataset.states * vectors * self._cores
+        parts = _split_to_fit(dataset, capacity, bound.classes, self._cores)
+        messages = (bound.classes + 1) * _most_steps(parts) * TILE
+        matrices = 2 * len(slots.sources) * any_size.CHUNK
+        self._bytes = 8 * dataset.states * (messages + matrices * dataset.states) * self._cores
         require_memory(self._bytes, dataset.alignment.source)
         self._capacity, self._slots = capacity, any_size.padded_slots(slots, capacity)
-        self._sizes = [len(part.counts) for part in dataset.patterns(count)]
+        self._sizes = [len(part.counts) for part in parts]
         self._parts = [
             pad_patterns(_as_read(part, bound), capacity.symbols, capacity.tiles, capacity.patterns)
-            for part in dataset.patterns(count)
+            for part in parts
         ]
 
     def _assigned(self, where: OmegaMap) -> any_size.Slots:
@@ -145,9 +156,7 @@ class SharedKernel:
                 for row, process in zip(table, some, strict=True):
                     if cancelled.is_set():
                         break
-                    padded = Process(
-                        *process[:2], *(pad_to(np.asarray(v), [self._bound.length]) for v in process[2:])
-                    )
+                    padded = any_size.padded_process(process, self._bound.length)
                     found = (
                         kernel.run((padded, slots, part, np.int32(0))).by_pattern for part in self._parts
                     )

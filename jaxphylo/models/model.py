@@ -133,7 +133,7 @@ class Model:
     def layout(self) -> Layout:
         """The parameters in the order of `parts`, and then the scale."""
         parameters = {name: each for part in self.parts for name, each in part.items()}
-        return Layout(parameters | {SCALE: Parameter(information=0.8)})
+        return Layout(parameters | {SCALE: Parameter(information=0.8)}, self.rate_model.properties.units)
 
     @cached_property
     def estimated(self) -> list[str]:

@@ -11,23 +11,33 @@ from jaxtyping import Array, Float, PyTree
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.states import StateSpace
 from jaxphylo.core.wording import first_few
-from jaxphylo.models.parameters import Layout, Parameter, Shapes, from_coordinates, unflatten
+from jaxphylo.models.parameters import Layout, Parameter, Shapes, from_coordinates, unflatten, with_coordinate
 from jaxphylo.runtime.compiled import compiled
+
+# The step in a coordinate from which its effect on the rates is found.
+STEP = 0.01
+# A step of a tenth of a signed parameter's unit changes some rate or frequency by this proportion or more.
+NOTICEABLE = 0.03
 
 
 class Properties(NamedTuple):
-    """`omega` multiplies every nonsynonymous change and nothing else, whatever its name.
+    """What is known of a rate function.
 
-    `acting_as_omega` are the entries that do so when they move together, if no one parameter does.
+    `omega` is the parameter that multiplies every nonsynonymous change and nothing else, whatever its name.
+    If there is none, `acting_as_omega` are the entries that come near that, and `why_no_omega` says what
+    they lack.
     """
 
     reversible: bool = True
     stationary: bool = True
     omega: str | None = None
     acting_as_omega: tuple[str, ...] = ()
+    why_no_omega: str = ""
     stationary_at_any_omega: bool = True
     # The most changes between two states.
     diameter: int = 1
+    # The natural size of each signed entry.
+    units: Mapping[str, float] | None = None
 
 
 class _Sample(NamedTuple):
@@ -39,6 +49,8 @@ class _Sample(NamedTuple):
 
 
 def sampling(function: Callable, shapes: Shapes) -> Callable:
+    """Build the program that evaluates a rate function and its derivatives at a point."""
+
     def program(arguments: tuple[Array, Array, PyTree]) -> _Sample:
         def rates_at(point: Array) -> tuple[Array, Array]:
             rates, frequencies = function(unflatten(shapes, point), *arguments[1:])
@@ -60,9 +72,7 @@ def probe(
 ) -> Properties:
     """Find a rate function's properties, or raise an InputError that names its fault."""
     layout, random = Layout(parameters), np.random.default_rng(0)
-    start, low, high = (
-        np.array([getattr(c, key) for c in layout.coordinates]) for key in ("start", "low", "high")
-    )
+    start, low, high = np.array([each.start for each in layout.coordinates]), layout.low, layout.high
     if frequencies is None:
         # Unequal, since equal frequencies would hide a function that is not reversible.
         frequencies = random.dirichlet(np.full(len(space.states), 20.0))
@@ -82,33 +92,27 @@ def probe(
     def sample(point: np.ndarray) -> _Sample:
         return program((point, frequencies, constants))
 
-    def moved(point: np.ndarray, index: int, value: float) -> np.ndarray:
-        return np.where(np.arange(len(point)) == index, value, point)
-
     _check_values(name, space, at_start := sample(start), "at its parameters' starts")
-    if unusable := [
-        c.name for c, slope in zip(layout.coordinates, at_start.slopes, strict=True) if not np.isfinite(slope)
-    ]:
+    if unusable := [key for key, index in layout.index.items() if not np.isfinite(at_start.slopes[index])]:
         raise InputError(
             f"Model {name}: its derivative in {first_few(unusable)} is NaN or infinite at the start. Start "
             "elsewhere. A jnp.where passes on NaN from the side that it does not take."
         )
-    for index, each in enumerate(layout.coordinates):
-        for point in (moved(start, index, each.low), moved(start, index, each.high)):
+    for key, index in layout.index.items():
+        for point in (with_coordinate(start, index, low), with_coordinate(start, index, high)):
             # Overflow at the end of a range does no harm, since the optimiser turns back from it.
             at_end = sample(point)
-            if (
-                np.isfinite(at_end.rates).all()
-                and np.isfinite(at_end.frequencies).all()
-                and at_end.rates.any()
-            ):
-                value = layout.entries(point)[each.name]
-                where = f"when {each.name} is {value:g}. Narrow its range with jp.Parameter"
+            if all(np.isfinite(each).all() for each in at_end[:2]) and at_end.rates.any():
+                where = f"when {key} is {layout.entries(point)[key]:g}. Narrow its range with jp.Parameter"
                 _check_values(name, space, at_end, where)
 
-    # A start may hide what the function is like, by being all ones, or the null value at the end of a range.
-    jitter = random.uniform(0.05, 0.2, len(start))
     is_linear = np.array([each.transform == "linear" for each in layout.coordinates], bool)
+    units = np.ones(len(start))
+    for index in np.flatnonzero(is_linear).tolist():
+        units[index] = _unit(sample, layout, start, index)
+
+    # A start may hide what the function is like, by being all ones, or the null value at the end of a range.
+    jitter = random.uniform(0.05, 0.2, len(start)) * units
     near, generic = (
         np.clip(each + np.where(high - each > each - low, jitter, -jitter), low, high)
         for each in (start, np.clip(np.where(is_linear, start, np.clip(start, -1, 1)), low, high))
@@ -116,10 +120,9 @@ def probe(
     _check_values(name, space, near_start := sample(near), "near its parameters' starts")
     if not _is_valid(typical := sample(generic)):
         generic, typical = near, near_start
-    nearby = [sample(moved(generic, index, value + 0.01)) for index, value in enumerate(generic)]
-    if unused := [
-        key for key in parameters if all(_are_alike(nearby[index], typical) for index in layout.places(key))
-    ]:
+    nearby = [sample(with_coordinate(generic, index, generic + STEP * units)) for index in range(len(start))]
+    used = {layout.coordinates[i].owner for i, each in enumerate(nearby) if not _are_alike(each, typical)}
+    if unused := [key for key in parameters if key not in used]:
         raise InputError(f"Model {name}: nothing in it depends on {first_few(unused)}. Use or remove it.")
 
     samples = (at_start, near_start, typical)
@@ -129,16 +132,36 @@ def probe(
             f"Model {name}: its matrix is symmetric and its frequencies are unequal. If the matrix holds "
             "exchangeabilities, return `matrix * frequencies`, which is the rates."
         )
-    found = Properties(
-        reversible, all(_is_balanced(_flux(each)) for each in samples), diameter=diameter(typical.rates)
+    stationary = all(_is_balanced(_flux(each)) for each in samples)
+    found = _find_omega(space, layout, generic, typical, nearby) if space.kind == "codon" else Properties()
+    return found._replace(
+        reversible=reversible,
+        stationary=stationary,
+        stationary_at_any_omega=space.kind != "codon"
+        or all(_is_balanced(_flux(each) * space.same_amino_acid) for each in samples),
+        diameter=diameter(typical.rates),
+        units={key: float(units[index]) for key, index in layout.index.items()},
     )
-    if space.kind != "codon":
-        return found
-    omega, acting = _find_omega(space, layout, generic, typical, nearby)
-    at_any_omega = found.stationary and all(
-        _is_balanced(_flux(each) * space.same_amino_acid) for each in samples
-    )
-    return found._replace(stationary_at_any_omega=at_any_omega, omega=omega, acting_as_omega=acting)
+
+
+def _unit(sample: Callable[[np.ndarray], _Sample], layout: Layout, start: np.ndarray, index: int) -> float:
+    """Find the power of ten over which a signed entry changes some rate or frequency severalfold."""
+    at_start, low, high = sample(start), layout.low[index], layout.high[index]
+    side = 1 if high - start[index] > start[index] - low else -1
+
+    def is_noticed(power: int) -> bool:
+        moved = sample(with_coordinate(start, index, np.clip(start + side * 10.0 ** (power - 1), low, high)))
+        # A rate that starts at about zero is measured against the others.
+        return not all(
+            (np.abs(new - old) < NOTICEABLE * np.maximum(old, 0.01 * old[old > 0].mean())).all()
+            for new, old in zip(moved[:2], at_start[:2], strict=True)
+        )
+
+    if is_noticed(-2):
+        return 10.0 ** next((power for power in range(-2, -12, -1) if not is_noticed(power - 1)), 0)
+    if is_noticed(1):  # Within tenfold of 1 is near enough for the optimiser.
+        return 1.0
+    return 10.0 ** next(filter(is_noticed, range(2, 9)), 0)
 
 
 def diameter(rates: Float[np.ndarray, "states states"]) -> int:
@@ -193,30 +216,38 @@ def _fault(value: float) -> str:
 
 def _find_omega(
     space: StateSpace, layout: Layout, point: np.ndarray, typical: _Sample, nearby: list[_Sample]
-) -> tuple[str | None, tuple[str, ...]]:
-    """Know ω by the changes that it multiplies. Scaling the whole matrix as well makes no difference."""
+) -> Properties:
+    """Identify ω by the changes that it multiplies. Scaling the whole matrix as well makes no difference."""
     allowed = typical.rates > 0
     nonsynonymous = 1 - space.same_amino_acid[allowed]
     if not nearby or not np.ptp(nonsynonymous):
-        return None, ()
-    with np.errstate(all="ignore"):
-        effects = np.nan_to_num(
-            [np.log(each.rates[allowed] / typical.rates[allowed]) / 0.01 for each in nearby]
-        )
-    for each, place, effect, sample in zip(layout.coordinates, point, effects, nearby, strict=True):
-        is_scalar = each.transform in ("log", "logit") and not layout.parameters[each.owner].initial.ndim
-        if each.transform == "logit":
-            effect = effect * 0.01 / np.diff(np.log(from_coordinates("logit", place + np.array([0, 0.01]))))
-        if (
-            is_scalar
-            and np.ptp(effect - nonsynonymous) < 1e-6
-            and np.allclose(sample.frequencies, typical.frequencies)
-        ):
-            return each.owner, ()
+        return Properties()
+
+    def log_slopes(values: list[np.ndarray], origin: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(np.log(np.array(values) / origin) / STEP)
+
+    effects = log_slopes([each.rates[allowed] for each in nearby], typical.rates[allowed])
+    on_frequencies = log_slopes([each.frequencies for each in nearby], typical.frequencies)
+    for index, each in enumerate(layout.coordinates):
+        if each.transform == "linear" or layout.parameters[each.owner].initial.ndim:
+            continue
+        before, after = np.log(from_coordinates(each.transform, point[index] + np.array([0, STEP])))
+        as_omega = nonsynonymous * (after - before) / STEP
+        on_rates = np.ptp(effects[index] - as_omega) < 1e-6
+        if on_rates and np.allclose(nearby[index].frequencies, typical.frequencies):
+            return Properties(omega=each.owner)
+        # A reversible model's rate is an exchangeability times the new codon's frequency.
+        on_targets = on_frequencies[index, np.nonzero(allowed)[1]]
+        if on_rates or np.ptp(effects[index] - on_targets - as_omega) < 1e-6:
+            why = f"{each.name} also moves the frequencies, on which the count of synonymous sites depends"
+            return Properties(acting_as_omega=(each.name,), why_no_omega=why)
     design = np.column_stack([*effects, np.ones(len(nonsynonymous))])
     weights = np.linalg.lstsq(design, nonsynonymous, rcond=1e-8)[0]
-    if np.abs(design @ weights - nonsynonymous).max() > 0.02:
-        return None, ()
-    return None, tuple(
-        c.name for c, weight in zip(layout.coordinates, weights, strict=False) if abs(weight) > 0.02
-    )
+    acting: tuple[str, ...] = ()
+    if np.abs(design @ weights - nonsynonymous).max() <= 0.02:
+        acting = tuple(name for name, index in layout.index.items() if abs(weights[index]) > 0.02)
+    if not acting and "omega" not in layout.parameters:
+        return Properties()
+    why = "no positive scalar parameter multiplies every nonsynonymous change and nothing else"
+    return Properties(acting_as_omega=acting, why_no_omega=why)

@@ -101,7 +101,8 @@ class RateModel:
         if len(required) not in (1, 2):
             raise InputError("rates must be a function of (params), or of (params, frequencies).")
 
-        if taken := [name for name in self.parameters if name in REPORTED]:
+        entries = (entry for name, each in self.parameters.items() for entry in each.entry_names(name))
+        if taken := [name for name in (*self.parameters, *entries) if name in REPORTED]:
             raise InputError(
                 f"A parameter cannot be named {taken[0]!r}, since tables have such a column already."
             )

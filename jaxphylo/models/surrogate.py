@@ -36,7 +36,7 @@ class Mixture(NamedTuple):
     mean_rate: Float[Reals, ""]
 
 
-class Table(NamedTuple):
+class LnLTable(NamedTuple):
     """Log likelihoods. The backgrounds are ω₀ and 1 under the branch-site model, and else there is one."""
 
     values: Float[Reals, "backgrounds rates omegas patterns"]
@@ -51,7 +51,7 @@ class Surrogate:
     function: Callable
     shapes: Shapes
 
-    def __call__(self, point: Array, mixture: Mixture, table: Table) -> Float[Array, ""]:
+    def __call__(self, point: Array, mixture: Mixture, table: LnLTable) -> Float[Array, ""]:
         """Approximate lnL at [the distribution's coordinates, log factor on the varying branches]."""
         omegas, weights = self.function(unflatten(self.shapes, point), mixture.constants)
         omegas = jnp.minimum(omegas, OMEGA_NODES[-1])[mixture.choice[:, -1]]

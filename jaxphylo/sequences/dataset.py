@@ -228,6 +228,8 @@ def prepare(alignment: Alignment, tree: Tree, options: Options, cores: int = 1) 
             f"is "
             "pruned to the sequences. Give one whose top node has two children, or let `tree` find the root."
         )
+    if not model.omega and (why := model.rate_model.properties.why_no_omega):
+        notes.append(f"Model {model.name} gives no dN or dS: {why}.")
     if not model.is_stationary:
         notes.append(f"The frequencies of {model.name} are not stationary, so they hold only at the root.")
         with_data = tips_of_rows(alignment, tree)[0][observations.codes.any(1)]

@@ -79,6 +79,9 @@ def likelihood(
         start = np.concatenate([start[:first], _starting_roots(datasets[0], problem.lengths(start))])
         places["sqrt_lengths"] = first + 1 + np.arange(datasets[0].branch_of_node.max())
 
+    # A signed parameter is given as its value, and not in the optimiser's unit.
+    units = np.append(problem.model.layout.units, np.ones(len(start) - first))
+
     @jax.custom_jvp
     def total(point: Array, patterns: Patterns) -> Float[Array, ""]:
         return bound.functions(point, bound.constants, patterns)
@@ -93,7 +96,7 @@ def likelihood(
     def evaluate(params: Params) -> Float[Array, "..."]:
         point = jnp.asarray(start)
         for name, place in places.items():
-            point = point.at[place].set(jnp.asarray(params[name]))
+            point = point.at[place].set(jnp.asarray(params[name]) / units[place])
         if by_site:
             own = jax.tree.map(lambda each: each[0], patterns)
             return bound.functions.by_pattern(point, bound.constants, own)[datasets[0].pattern_of_site]
@@ -108,7 +111,7 @@ def likelihood(
         check_params(params, {name: place.shape for name, place in places.items()})
         return evaluate(params)
 
-    return checked, {name: jnp.asarray(start[place]) for name, place in places.items()}
+    return checked, {name: jnp.asarray(start[place] * units[place]) for name, place in places.items()}
 
 
 def _candidates(given: object) -> Sequence[AlignmentLike]:

@@ -181,6 +181,8 @@ class Problem:
         process = self.bound.at(self.settings.start).process
         if not np.isfinite(process.rates).all():
             cause = "At the values that are fixed, some of its rates are negative or NaN."
+        elif self.model.rates.invariant and self.options.fixed.get("pinv") == 1:
+            cause = "With pinv fixed at 1 no site can vary, and some do; fix it below 1."
         elif self.options.fix_branches and (self.dataset.tree.lengths == 0).any():
             cause = "Rows differ across a branch of length zero; lengthen it or drop --fix-branches."
         elif not self.bound.frequencies.all():
@@ -207,7 +209,7 @@ def pose(dataset: Dataset, options: Options, borrowed: Borrowed | None = None) -
 
     start, coordinates = model.start(options.fixed), model.layout.coordinates
     free = np.array([each.name in model.estimated and each.name not in options.fixed for each in coordinates])
-    low, high = (np.array([getattr(each, end) for each in coordinates]) for end in ("low", "high"))
+    low, high = model.layout.low.copy(), model.layout.high.copy()
     # The check of a model on proteins fits one ω to a dataset that has groups of branches.
     groups = (
         dataset.group_of_branch if model.omega and model.omega.by_branch else np.zeros(dataset.branches, int)

@@ -37,6 +37,11 @@ def own_m0(params, frequencies):
 OWN_M0 = jp.RateModel("codons", {"ts": 2.0, "w": 1.0}, own_m0, name="mine")
 
 
+@pytest.fixture(scope="module")
+def k80():
+    return jp.fit(GLOBIN, TREE, K80)
+
+
 def test_k80_gives_kimuras_distance():
     result = jp.fit({"a": "ACGT" * 25, "b": "GTAC" * 5 + "CATG" * 2 + "ACGT" * 18}, model=K80)
     transversions = -np.log(1 - 2 * 0.08) / 2
@@ -126,6 +131,47 @@ def test_a_parameter_may_be_negative_and_its_bound_is_a_status():
     )
 
 
+def signed(size, parameter):
+    return jp.RateModel(
+        BASES, {"x": parameter}, lambda p: (jnp.exp(-p["x"].sum() / size * IS_TRANSITION), EQUAL)
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "parameter"),
+    [
+        (1e-3, jp.Parameter(0, -5e-3, 5e-3)),
+        (1e3, jp.Parameter(0, -np.inf, np.inf)),
+        (1e-6, jp.Parameter(5e-7, -1, 1)),
+        (1e6, jp.Parameter([0], -np.inf, np.inf)),
+    ],
+)
+def test_a_signed_parameter_of_any_size_has_the_same_optimum_and_interval(k80, size, parameter):
+    model, ratio = signed(size, parameter), k80.parameters["ratio"]
+    result = jp.fit(GLOBIN, TREE, model)
+    ((name, found),) = result.parameters.items()
+    assert (result.status, result.lnL) == ("converged", pytest.approx(k80.lnL, abs=1e-4))
+    assert result.evaluations < 20
+    assert np.array([found.estimate, found.low, found.high, found.se]) / size == pytest.approx(
+        [*-np.log([ratio.estimate, ratio.high, ratio.low]), ratio.se / ratio.estimate], abs=5e-3
+    )
+    at_end = jp.fit(GLOBIN, TREE, model, fix={name: found.high})
+    assert result.lnL - at_end.lnL == pytest.approx(1.92, abs=0.03)
+
+
+def test_a_likelihood_takes_a_signed_parameter_at_its_own_size():
+    function, params = jp.likelihood(GLOBIN, TREE, model := signed(1e3, jp.Parameter(500, -1e4, 1e4)))
+    tree = TREE.with_lengths(np.append(params["sqrt_lengths"] ** 2, np.nan))
+    expected = jp.fit(GLOBIN, tree, model, fix={"x": -700}, fix_branches=True).lnL
+    assert (params["x"], function(params | {"x": -700.0})) == pytest.approx((500, expected))
+
+
+def test_a_parameter_may_be_above_the_end_of_an_open_range(k80):
+    parameters = {"n": jp.Parameter(1e9, 1, np.inf)}
+    model = jp.RateModel(BASES, parameters, lambda p: (jnp.where(IS_TRANSITION, p["n"] / 1e9, 1), EQUAL))
+    assert jp.fit(GLOBIN, TREE, model, se="none").lnL == pytest.approx(k80.lnL, abs=1e-4)
+
+
 def test_a_function_starts_a_training():
     made = jp.simulate(
         K80, parameters={"ratio": 5}, taxa=6, sites=1500, tree_length=2, tree_seed=1, replicates=2
@@ -184,6 +230,8 @@ def test_a_mistake_in_the_function_is_named(function, message):
         ({"x": -1.0}, "must start in its range"),
         ({"x": "one"}, "give numbers"),
         ({"lnL": 1.0}, "tables have such a column"),
+        ({"x": jp.Parameter([1, 2], labels=["a", "lnL"])}, "tables have such a column"),
+        ({"x": jp.Parameter([1, 2], labels=["a", "scale"])}, "cannot have the label scale"),
         ({"scale": 1.0}, "cannot be named"),
         ({"x": jp.Parameter([1, 2], shape=3)}, "a shape that fits"),
         ({"x": jp.Parameter([1, 0], simplex=True)}, "two or more positive"),
@@ -251,6 +299,23 @@ def test_an_omega_from_0_to_1_is_known_too():
     )
     assert result.dS == pytest.approx(jp.fit(GLOBIN, TREE, se="none").dS, rel=1e-3)
     assert len(result.provenance["options"]["model_digest"]) == 64
+
+
+def omega_in_the_frequencies(params, frequencies):
+    weights = frequencies * params["w"] ** (CODONS.bases[:, 2] == 0)
+    return own_m0(params, weights / weights.sum())
+
+
+def omega_in_a_stationary_distribution(params):
+    return own_m0(params, np.random.default_rng(0).uniform(0.5, 2, (61, 61)))[0], None
+
+
+@pytest.mark.parametrize("function", [omega_in_the_frequencies, omega_in_a_stationary_distribution])
+def test_an_omega_that_moves_the_frequencies_says_why_it_gives_no_ds(function):
+    model = jp.RateModel("codons", {"ts": 2.0, "w": 1.0}, function)
+    result = jp.fit(GLOBIN.select([0, 2, 3]), "((human,rabbit),rat);", model, se="none")
+    assert (result.dS, "no dN or dS: w also moves the frequencies" in " ".join(result.notes)) == (None, True)
+    assert jp.Model(model).omega_entries == ["w"]
 
 
 def test_no_interval_rests_on_a_reference_rate_of_zero():

@@ -165,6 +165,11 @@ def test_impossible_data_are_no_number():
         jp.fit(GLOBIN, TREE.with_lengths(np.zeros(len(TREE.parents))), fix_branches=True)
 
 
+def test_sites_that_vary_cannot_all_be_invariant():
+    with pytest.raises(jp.InputError, match="pinv fixed at 1 no site can vary"):
+        jp.fit(GLOBIN, TREE, "JC+I+G4", fix={"pinv": 1})
+
+
 def test_a_fit_too_large_for_memory_is_refused(monkeypatch):
     monkeypatch.setattr(objective, "MOST_BYTES", 1 << 20)
     with pytest.raises(jp.InputError, match="over the limit"):

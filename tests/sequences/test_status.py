@@ -155,9 +155,8 @@ def test_parameters_that_together_act_as_omega_are_checked_and_a_namesake_is_not
     row = jp.fit(PROTEINS, TREE, model, se="none").to_row()
     assert (row["status"], row["radical"], row["conservative"]) == ("undetermined", None, None)
     assert row["tree_length"] is None and jp.fit(PROTEINS, TREE, model, se="none").plot().axes
-    assert (
-        jp.fit(GLOBIN, TREE, model_file(tmp_path, omega=TRANSITIONS, other=STEPS[:9]), se="none").dS is None
-    )
+    namesake = jp.fit(GLOBIN, TREE, model_file(tmp_path, omega=TRANSITIONS, other=STEPS[:9]), se="none")
+    assert (namesake.dS, "gives no dN or dS: no positive scalar" in namesake.notes[-1]) == (None, True)
 
 
 def test_a_model_may_have_32_parameters(tmp_path):

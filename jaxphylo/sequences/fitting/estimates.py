@@ -8,7 +8,7 @@ from jaxphylo.core.estimates import Estimate
 from jaxphylo.inference.intervals import Z_95, Interval, covariance_with, profile_interval, score_errors
 from jaxphylo.inference.optimise import Vector, best_of
 from jaxphylo.models.model import SCALE
-from jaxphylo.models.parameters import Parameter, Transform, from_coordinates, to_coordinates
+from jaxphylo.models.parameters import LARGEST, Layout, from_coordinates, to_coordinates, with_coordinate
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.sequences.fitting.search import REAL_GAIN, Search
 from jaxphylo.sequences.problem import Problem
@@ -31,31 +31,19 @@ class Errors(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def _parameter(problem: Problem, entry: str) -> Parameter:
-    return problem.model.layout.parameters[problem.model.layout.owners[entry]]
-
-
-def _transform(parameter: Parameter) -> Transform:
-    """Name the transform of one entry on its own."""
-    return "logit" if parameter.simplex else parameter.transform
-
-
 def find_errors(found: Search, entries: list[str]) -> Plan[Errors]:
     """Find these entries' intervals: by profile likelihood for scalars, and from the Hessian for arrays.
 
     Where ω varies, only the ω that the model tests get one, since each costs several fits.
     """
-    problem, omega = found.problem, found.problem.model.omega
+    problem, omega, layout = found.problem, found.problem.model.omega, found.problem.model.layout
     if omega and omega.varies:
         profiled, in_arrays = [name for name in entries if name in omega.tested], []
     else:
-        profiled = [name for name in entries if not _parameter(problem, name).initial.ndim]
-        owners = {problem.model.layout.owners[name] for name in entries if name not in profiled}
-        in_arrays = [
-            e
-            for e, owner in problem.model.layout.owners.items()
-            if owner in owners and e not in problem.options.fixed
-        ]
+        profiled = [name for name in entries if not layout.parameter_of(name).initial.ndim]
+        arrays = {layout.owners[name] for name in entries if name not in profiled}
+        fixed = problem.options.fixed
+        in_arrays = [name for name, owner in layout.owners.items() if owner in arrays and name not in fixed]
     for _ in range(4):
         profiles = yield from together(
             profile_interval(problem.optimisation, found.best, problem.index(name), found.others)
@@ -79,29 +67,24 @@ def find_errors(found: Search, entries: list[str]) -> Plan[Errors]:
 def _wald_interval(found: Search, entry: str) -> Plan[Interval]:
     """Find an entry's interval from lnL's curvature, by the delta method."""
     problem, best, _ = found
-    layout, transform = problem.model.layout, _transform(_parameter(problem, entry))
+    layout, contrast = problem.model.layout, np.zeros(len(best.point))
+    places = layout.places(layout.owners[entry])
 
-    def transformed(point: Vector) -> float:
-        return float(to_coordinates(transform, layout.entries(point)[entry])[0])
+    def log_odds(point: Vector) -> float:
+        return float(to_coordinates("logit", layout.entries(point)[entry])[0])
 
-    centre, contrast = transformed(best.point), np.zeros(len(best.point))
-    if transform == "logit" and _parameter(problem, entry).simplex:
-        for index in layout.places(layout.owners[entry]):
+    is_at_bound = entry in layout.index and problem.optimisation.at_bounds(best.point)[problem.index(entry)]
+    if layout.parameter_of(entry).simplex:
+        centre = log_odds(best.point)
+        for index in places:
             contrast[index] = (
-                transformed(best.point + 1e-5 * (np.arange(len(contrast)) == index)) - centre
+                log_odds(with_coordinate(best.point, index, best.point + 1e-5)) - centre
             ) / 1e-5
     else:
-        contrast[problem.index(entry)] = 1
-    # An entry at its upper bound, as when GTR's reference rate is zero, would make the others seem well
-    # known.
-    places = layout.places(layout.owners[entry])
-    is_capped = (
-        not _parameter(problem, entry).simplex and (best.point >= problem.settings.high - 0.01)[places].any()
-    )
-    is_at_bound = entry in layout.index and problem.optimisation.at_bounds(best.point)[problem.index(entry)]
-    covariances = None
-    if not is_capped and not is_at_bound:
-        covariances = yield from covariance_with(problem.optimisation, best, contrast)
+        centre, contrast[problem.index(entry)] = best.point[problem.index(entry)], 1
+        # Any entry at its upper bound, as when GTR's reference rate is zero, makes the rest seem well known.
+        is_at_bound |= (best.point >= problem.settings.high - 0.01)[places].any()
+    covariances = None if is_at_bound else (yield from covariance_with(problem.optimisation, best, contrast))
     if covariances is None:
         return Interval(None, np.nan, np.nan, best)
     se = float(np.sqrt(covariances @ contrast))
@@ -118,15 +101,13 @@ def _with_score_errors(found: Search, entries: list[str], intervals: dict[str, I
 
     errors = yield from score_errors(by_pattern, best.point, problem.settings.scales, problem.dataset.counts)
     if errors is None:
-        return Errors(
-            found, {name: each._replace(se=None) for name, each in intervals.items()}, (TOO_FEW_PATTERNS,)
-        )
+        without = {name: each._replace(se=None) for name, each in intervals.items()}
+        return Errors(found, without, (TOO_FEW_PATTERNS,))
     intervals = dict(intervals)
-    for name in (name for name in entries if not _parameter(problem, name).simplex):
+    for name in entries:
         interval = intervals.get(name, Interval(0.0, np.nan, np.nan, best))
-        intervals[name] = (
-            interval if interval.se is None else interval._replace(se=float(errors[problem.index(name)]))
-        )
+        if interval.se is not None and not problem.model.layout.parameter_of(name).simplex:
+            intervals[name] = interval._replace(se=float(errors[problem.index(name)]))
     return Errors(found, intervals)
 
 
@@ -139,43 +120,46 @@ def estimates_of(problem: Problem, point: Vector, intervals: dict[str, Interval]
     if model.has_site_classes:
         proportions = [entry for entry, owner in model.layout.owners.items() if owner == "proportions"]
         if hidden & set(proportions):  # The model has no last class.
-            hidden = (hidden - set(proportions)) | set(
-                proportions[-1:] if len(proportions) > 2 else proportions
-            )
+            hidden -= set(proportions)
+            hidden.update(proportions[-1:] if len(proportions) > 2 else proportions)
         if len(problem.dataset.groups.names) == 1:
             estimates["omega"] = Estimate(float(state.mean_omegas[0]))
     for name, value in values.items():
         if name in fixed:
             estimates[name] = Estimate(fixed[name], fixed=True)
         elif name not in hidden:
-            estimates[name] = _estimate(
-                _parameter(problem, name), float(f"{value:.12g}"), intervals.get(name)
-            )
-    rates = state.process.site_rates[: model.rates.classes].tolist()
-    return estimates | {
-        name: Estimate(rate) for name, rate in zip(model.rates.rate_names, rates, strict=False)
-    }
+            estimates[name] = _estimate(model.layout, name, float(f"{value:.12g}"), intervals.get(name))
+    for name, rate in zip(model.rates.rate_names, state.process.site_rates.tolist(), strict=False):
+        estimates[name] = Estimate(rate)
+    return estimates
 
 
-def _estimate(parameter: Parameter, value: float, interval: Interval | None) -> Estimate:
-    """Transform an interval back to the parameter's own scale."""
+def _estimate(layout: Layout, entry: str, value: float, interval: Interval | None) -> Estimate:
+    """Transform an interval back to the entry's own scale."""
     if interval is None:
         return Estimate(value)
-    transform = _transform(parameter)
-    slope = {"log": value, "logit": value * (1 - value), "linear": 1.0}[transform]
+    parameter = layout.parameter_of(entry)
+    transform = "logit" if parameter.simplex else parameter.transform
+    if transform == "linear":
+        slope = layout.coordinates[layout.index[entry]].unit
+    else:
+        slope = value if transform == "log" else value * (1 - value)
     se = interval.se and slope * interval.se
     if np.isnan(interval.low):
         return Estimate(value, se)
-    low, high = from_coordinates(transform, np.clip([interval.low, interval.high], -700, 700)).tolist()
     if transform == "linear":
-        low, high = max(interval.low, parameter.low, -1e8), min(interval.high, parameter.high)
-    elif transform == "log":
+        # JSON has no way to write an open lower end.
+        low = -max(LARGEST, 1e4 * abs(value)) if interval.low == -np.inf else slope * interval.low
+        high = min(slope * interval.high, parameter.high)
+        return Estimate(value, se, float(max(low, parameter.low)), float(high))
+    low, high = from_coordinates(transform, np.clip([interval.low, interval.high], -700, 700)).tolist()
+    if transform == "log":
         # An interval is open past a bound that only holds back the optimiser, and ends at one such as ω₀ ≤ 1.
         least = 0.0 if parameter.low in OPEN_BOUNDS else parameter.low
         most = np.inf if parameter.high in OPEN_BOUNDS else parameter.high
         low = least if interval.low == -np.inf else max(low, least)
         high = most if interval.high >= 700 else min(high, most)
-    return Estimate(value, se, float(low if low > 1e-300 or transform == "linear" else 0), float(high))
+    return Estimate(value, se, float(low if low > 1e-300 else 0), float(high))
 
 
 def class_rows(problem: Problem, point: Vector) -> tuple[dict[str, float], ...]:
@@ -183,14 +167,9 @@ def class_rows(problem: Problem, point: Vector) -> tuple[dict[str, float], ...]:
     if not (omega := problem.model.omega) or not omega.among_sites:
         return ()
     state, layout = problem.bound.at(point), problem.model.layout
-    rows = list(
-        zip(
-            problem.bound.omega_weights(state).tolist(),
-            state.process.omegas[omega.choice].tolist(),
-            strict=True,
-        )
-    )
+    weights, omegas = problem.bound.omega_weights(state), state.process.omegas[omega.choice]
+    rows = np.column_stack([weights, omegas]).tolist()
     if any(layout.owners[name] == "proportions" for name in omega.fixed):
         rows.pop()
     keys = ("proportion", "omega", "foreground_omega")
-    return tuple(dict(zip(keys, (weight, *values), strict=False)) for weight, values in rows)
+    return tuple(dict(zip(keys, row, strict=False)) for row in rows)

@@ -16,7 +16,7 @@ from jaxphylo.inference.optimise import Objective, Optimisation, Vector, best_of
 from jaxphylo.kernels.schedule import bucket, pad_to
 from jaxphylo.models.model import SCALE
 from jaxphylo.models.omega import Current, OmegaDistribution
-from jaxphylo.models.surrogate import FARTHEST_RATE, OMEGA_NODES, RATE_NODES, Mixture, Surrogate, Table
+from jaxphylo.models.surrogate import FARTHEST_RATE, OMEGA_NODES, RATE_NODES, LnLTable, Mixture, Surrogate
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.sequences.fitting.search import REAL_GAIN, Search, search, try_bounds
 from jaxphylo.sequences.problem import Problem
@@ -60,7 +60,7 @@ def tabulate(
     backgrounds: np.ndarray,
     omegas: np.ndarray,
     rates: np.ndarray | float = 1.0,
-) -> Plan[Table]:
+) -> Plan[LnLTable]:
     """Compute each pattern's lnL with these ω and factors on length, on the foreground or else everywhere.
 
     The three arrays are broadcast together, and the patterns are padded to a bucket.
@@ -77,7 +77,7 @@ def tabulate(
     logs = yield from problem.likelihood.tabulate(processes, where)
     counts = pad_to(problem.dataset.counts, [bucket(logs.shape[1], 256)])
     logs = pad_to(np.maximum(logs, logs.max(0) - DEEPEST), (len(logs), len(counts)))
-    return Table(logs.reshape(*grid[0].shape, -1), counts)
+    return LnLTable(logs.reshape(*grid[0].shape, -1), counts)
 
 
 def _omega(problem: Problem) -> OmegaDistribution:
@@ -113,7 +113,7 @@ def _search_on_tree(problem: Problem, point: Vector) -> Plan[Search]:
     return Search(problem, (yield from try_bounds(problem, best)), tuple(rough))
 
 
-def _search_with_surrogate(problem: Problem, point: Vector, table: Table) -> Plan[Search]:
+def _search_with_surrogate(problem: Problem, point: Vector, table: LnLTable) -> Plan[Search]:
     """Optimise the surrogate's proposals on the tree, and tabulate again at the best, while that gains."""
     optima = yield from together(problem.optimum(each) for each in problem.random_starts())
     # Each optimum's problem, which has the scales that suit it.
@@ -132,7 +132,7 @@ def _search_with_surrogate(problem: Problem, point: Vector, table: Table) -> Pla
     return Search(problem, best, tuple(optima))
 
 
-def _table(problem: Problem, point: Vector) -> Plan[Table]:
+def _table(problem: Problem, point: Vector) -> Plan[LnLTable]:
     """Make the surrogate's table at a point."""
     backgrounds = np.ones(1)
     if _omega(problem).by_branch:
@@ -140,7 +140,7 @@ def _table(problem: Problem, point: Vector) -> Plan[Table]:
     return tabulate(problem, point, backgrounds[:, None, None], OMEGA_NODES, RATE_NODES[:, None])
 
 
-def _surrogate(problem: Problem, point: Vector, table: Table) -> Optimisation:
+def _surrogate(problem: Problem, point: Vector, table: LnLTable) -> Optimisation:
     """Pose the surrogate, in the distribution's coordinates and a log factor on the varying branches."""
     omega, own, (_, scales, low, high, *_) = _omega(problem), _places(problem), problem.settings
     state, scale = problem.bound.at(point), problem.index(SCALE)
@@ -170,7 +170,7 @@ def _surrogate(problem: Problem, point: Vector, table: Table) -> Optimisation:
 
 
 def _proposals(
-    problem: Problem, point: Vector, table: Table, tried: list[Vector]
+    problem: Problem, point: Vector, table: LnLTable, tried: list[Vector]
 ) -> Plan[list[tuple[Problem, Vector]]]:
     """Find the surrogate's best distinct optima, as starts on the tree.
 

@@ -54,9 +54,8 @@ def _log_cdf(a: Array, b: Array) -> Callable[[Array], tuple[Array, Array]]:
     It sums DLMF 8.17.8, whose terms are all positive.
     """
     n = np.arange(_TERMS)
-    log_coefficients = jnp.log(((a + b)[:, None] + n) / (a[:, None] + 1 + n)) @ np.triu(
-        np.ones((_TERMS, _TERMS)), 1
-    )
+    ratios = ((a + b)[:, None] + n) / (a[:, None] + 1 + n)
+    log_coefficients = jnp.log(ratios) @ np.triu(np.ones((_TERMS, _TERMS)), 1)
     constant = jnp.log(a) + _log_beta(a, b)
 
     def evaluate(log_x: Array) -> tuple[Array, Array]:

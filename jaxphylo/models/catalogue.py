@@ -32,9 +32,8 @@ CODON_MATRICES: dict[str, Callable[[int], RateModel]] = {
 NUCLEOTIDE_MATRICES = {"JC": JC, "HKY": HKY, "GTR": GTR}
 _CODON = {name.upper(): make for name, make in CODON_MATRICES.items()}
 _OMEGAS = {name.upper(): each for name, each in OMEGA_DISTRIBUTIONS.items()}
-_SCHEMES = {"F": "observed", "FQ": "equal", "FO": "free"} | {
-    n.upper(): n for n in ("f1x4", "f3x4", "cf3x4", "f61")
-}
+_SCHEMES = {"F": "observed", "FQ": "equal", "FO": "free"}
+_SCHEMES |= {name.upper(): name for name in ("f1x4", "f3x4", "cf3x4", "f61")}
 _RATES = re.compile(r"([GR])([0-9]{0,3})")
 
 
@@ -44,9 +43,9 @@ def find_model(choice: ModelChoice, code: int = 1) -> Model:
         choice = Model(choice)
     if isinstance(choice, Model):
         if choice.space.kind == "codon" and code not in (1, choice.space.code):
+            own = choice.space.code
             raise InputError(
-                f"Model {choice.name} was made for genetic code {choice.space.code}. Make it with "
-                f"code={code}."
+                f"Model {choice.name} was made for genetic code {own}. Make it with code={code}."
             )
         return choice
     if not isinstance(choice, str | os.PathLike):
@@ -103,15 +102,8 @@ def _find_matrix(text: str, code: int) -> RateModel:
         return read_published_model(published.upper(), folder)
     if os.path.exists(text):
         return read_model(Path(text), code)
-    names = (
-        *OMEGA_DISTRIBUTIONS,
-        "M5",
-        "M6",
-        *CODON_MATRICES,
-        *NUCLEOTIDE_MATRICES,
-        *BUNDLED_MODELS,
-        *PUBLISHED_MODELS,
-    )
+    names = [*OMEGA_DISTRIBUTIONS, "M5", "M6", *CODON_MATRICES, *NUCLEOTIDE_MATRICES]
+    names += [*BUNDLED_MODELS, *PUBLISHED_MODELS]
     raise InputError(
         f"--model {text}: no such model or file. Choose {', '.join(names)}, or a .toml or .dat file. "
         "It may end in +F, +FQ, +FO, +I, +G4 or +R3, or for codons in a model of ω such as +M2a."

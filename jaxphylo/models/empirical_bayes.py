@@ -44,12 +44,14 @@ def _triangles() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @cache
 def three_classes() -> Grid:
+    """Make M2a's grid, over p₀, p₁, ω₀ and ω₂."""
     p0, p1, p2 = _triangles()
     return _grid(1.0, np.concatenate([LOW, [1], HIGH]), p0 * _ONE_LOW, p1, p2 * _ONE_HIGH)
 
 
 @cache
 def beta_and_selected() -> Grid:
+    """Make M8's grid, over p₀, p, q and ω_s."""
     from scipy.special import betainc
 
     bins = np.diff(betainc(2 * LOW[:, None, None], 2 * LOW[:, None], np.linspace(0, 1, 11)))
@@ -59,6 +61,7 @@ def beta_and_selected() -> Grid:
 
 @cache
 def branch_site() -> Grid:
+    """Make the branch-site model's grid, over p₀, p₁, ω₀ and ω₂."""
     (p0, p1, p2), backgrounds = _triangles(), np.append(LOW, 1)
     omegas = np.concatenate([np.append(each, HIGH) for each in backgrounds])
     # On one background: the class that keeps its ω on the foreground, and then the ten that are selected.

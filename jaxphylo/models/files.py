@@ -15,13 +15,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.core.errors import InputError
-from jaxphylo.core.states import (
-    AMINO_ACIDS,
-    StateSpace,
-    codon_space,
-    protein_space,
-    rotamer_space,
-)
+from jaxphylo.core.states import AMINO_ACIDS, StateSpace, codon_space, protein_space, rotamer_space
 from jaxphylo.core.wording import naming
 from jaxphylo.io.text import read_text
 from jaxphylo.io.toml import MAX_CHARACTERS, parse_toml
@@ -32,20 +26,14 @@ BUNDLED_MODELS = {"JTT": "JTT.dat", "WAG": "WAG.dat", "LG": "LG.dat", "ROT55": "
 FORMAT = 1
 MOST_PARAMETERS = 32
 _KEYS = (
-    "format",
-    "name",
-    "states",
-    "ambiguity",
-    "exchangeabilities",
-    "frequencies",
-    "parameters",
-    "noise",
+    "format", "name", "states", "ambiguity", "exchangeabilities", "frequencies", "parameters", "noise",
     "pseudocounts",
-)
+)  # fmt: skip
 
 
 @cache
 def read_empirical_model(name: str) -> Exchangeabilities:
+    """Read one of the bundled models."""
     with as_file(files("jaxphylo") / "data" / BUNDLED_MODELS[name]) as path:
         return read_model(path)
 
@@ -144,22 +132,17 @@ def model_text(model: Exchangeabilities) -> str:
         f"format = {FORMAT}",
         f"name = {text(model.name)}",
         f"states = {text(kinds.get(space.kind, space.states))}",
+        f"frequencies = {numbers(np.asarray(model.frequencies))}",
     ]
-    lines.append(f"frequencies = {numbers(np.asarray(model.frequencies))}")
     if model.noise is not None:
         lines.append(f"noise = {numbers(model.noise[space.amino_acids.index(each)] for each in AMINO_ACIDS)}")
     if model.pseudocounts:
         lines.append(f"pseudocounts = {model.pseudocounts}")
-    lines += [
-        "exchangeabilities = [",
-        *(f"  {numbers(rates[row, :row])}," for row in range(1, len(rates))),
-        "]",
-    ]
+    triangle = (f"  {numbers(rates[row, :row])}," for row in range(1, len(rates)))
+    lines += ["exchangeabilities = [", *triangle, "]"]
     if space.ambiguity:
-        lines += [
-            "[ambiguity]",
-            *(f"{text(symbol)} = {text(members)}" for symbol, members in space.ambiguity),
-        ]
+        lines.append("[ambiguity]")
+        lines += [f"{text(symbol)} = {text(members)}" for symbol, members in space.ambiguity]
     return "\n".join(lines) + "\n"
 
 

@@ -10,7 +10,7 @@ from jaxphylo.models.codon import codons
 from jaxphylo.models.nucleotide import BASES
 from jaxphylo.models.rate_model import RateModel
 
-Rows = slice | Int[np.ndarray, " rows"]
+Chosen = slice | Int[np.ndarray, " sequences"]
 
 
 def equal_frequencies(space: StateSpace) -> Float[np.ndarray, " states"]:
@@ -23,10 +23,7 @@ def default_frequencies(model: RateModel) -> Float[np.ndarray, " counted_states"
 
 
 def count_frequencies(scheme: str, space: StateSpace, data: Observations) -> Float[np.ndarray, " states"]:
-    """Count frequencies over all sequences, with no pseudocounts.
-
-    Codons and bases are counted in DNA only.
-    """
+    """Count frequencies over all sequences, with no pseudocounts. Codons and bases count only in DNA."""
     if scheme == "equal":
         return equal_frequencies(space)
     codes = data.codes if scheme in ("amino", "observed") else data.codes[data.resolved]
@@ -62,26 +59,25 @@ def _with_margins(
     for _ in range(1000):
         previous = frequencies
         for wanted, column in zip(observed, bases.T, strict=True):
-            frequencies = (
-                frequencies * (wanted / np.maximum(np.bincount(column, frequencies, 4), 1e-300))[column]
-            )
+            margins = np.maximum(np.bincount(column, frequencies, 4), 1e-300)
+            frequencies = frequencies * (wanted / margins)[column]
         if np.abs(frequencies - previous).max() < 1e-12:
             break
     return frequencies / frequencies.sum()
 
 
 def family_frequencies(
-    model: RateModel, data: Observations, rows: Rows = slice(None)
+    model: RateModel, data: Observations, chosen: Chosen = slice(None)
 ) -> Float[np.ndarray, " states"]:
     """Divide the model's amino acid frequencies among their states, as in the data and the pseudocounts."""
     same, own = model.space.same_amino_acid, np.asarray(model.frequencies)
-    counts = state_counts(data, rows) + (model.pseudocounts or 0) * own / (same @ own)
+    counts = state_counts(data, chosen) + (model.pseudocounts or 0) * own / (same @ own)
     return (same @ own) * counts / (same @ counts)
 
 
-def state_counts(data: Observations, rows: Rows = slice(None)) -> Float[np.ndarray, " states"]:
+def state_counts(data: Observations, chosen: Chosen = slice(None)) -> Float[np.ndarray, " states"]:
     """Count the sites that show just one state."""
-    counts = np.bincount(data.codes[rows].ravel(), minlength=len(data.sets))
+    counts = np.bincount(data.codes[chosen].ravel(), minlength=len(data.sets))
     return np.where(data.sets.sum(1) == 1, counts, 0.0) @ data.sets
 
 
@@ -97,10 +93,8 @@ def _maximum_likelihood(
     # A symbol none of whose states is seen on its own must still be possible.
     frequencies += (counts * (sets @ frequencies == 0) / sets.sum(1)) @ sets
     for _ in range(1000):
-        previous, frequencies = (
-            frequencies,
-            frequencies * ((counts / (sets @ frequencies)) @ sets) / counts.sum(),
-        )
+        previous = frequencies
+        frequencies = frequencies * ((counts / (sets @ frequencies)) @ sets) / counts.sum()
         if np.abs(frequencies - previous).max() < 1e-12:
             break
     return frequencies

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -23,6 +24,15 @@ from jaxphylo.models.rates import RateDistribution
 # Multiplies every branch. It is free only with donors, which give the lengths up to a factor.
 SCALE = "scale"
 FREQUENCIES = "frequencies"
+
+
+class Parts(NamedTuple):
+    """A model's parameters by name, under the part that they belong to."""
+
+    omega: dict[str, Parameter]
+    matrix: dict[str, Parameter]
+    frequencies: dict[str, Parameter]
+    rates: dict[str, Parameter]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,9 +75,9 @@ class Model:
             object.__setattr__(self, "omega", replace(M0, own=(properties.omega, own)))
         elif self.omega and properties.acting_as_omega:
             raise InputError(
-                f"Model {self.rate_model.name}: {first_few(properties.acting_as_omega, 8)} can act as ω, "
-                f"and could "
-                f"not be told from {self.omega.name}'s. Write the matrix at ω = 1, with one parameter fewer."
+                f"Model {self.rate_model.name}: {first_few(properties.acting_as_omega, 8)} can act as ω, and "
+                f"could not be told from {self.omega.name}'s. Write the matrix at ω = 1, with one parameter "
+                "fewer."
             )
         names = [name for part in self.parts for name in part]
         entries = [entry for part in self.parts for name, p in part.items() for entry in p.entry_names(name)]
@@ -94,6 +104,7 @@ class Model:
 
     @property
     def omega_varies(self) -> bool:
+        """Whether ω varies among sites or branches."""
         return self.omega is not None and self.omega.varies
 
     @property
@@ -102,31 +113,29 @@ class Model:
         return self.omega is not None and self.omega.among_sites
 
     @property
+    def is_reversible(self) -> bool:
+        return self.rate_model.properties.reversible
+
+    @property
     def is_stationary(self) -> bool:
         """Whether the root's frequencies hold at every node."""
         properties = self.rate_model.properties
-        return (
-            properties.stationary_at_any_omega and properties.stationary
-            if self.omega
-            else properties.stationary
-        )
+        return properties.stationary and (self.omega is None or properties.stationary_at_any_omega)
 
     @property
     def omega_parameters(self) -> dict[str, Parameter]:
-        return self.parts[0]
+        return self.parts.omega
 
     @cached_property
-    def parts(self) -> tuple[dict[str, Parameter], ...]:
+    def parts(self) -> Parts:
         """The parameters of ω, of the matrix, of its frequencies and of the rates."""
         own_omega, frequencies = self.rate_model.properties.omega, {}
         if self.freqs == "free":
             labels = [f"pi_{state}" for state in self.space.states]
             frequencies[FREQUENCIES] = Parameter(shape=len(labels), simplex=True, labels=labels)
-        return (
-            self.omega.parameters if self.omega else {},
-            {name: each for name, each in self.rate_model.parameters.items() if name != own_omega},
-            frequencies,
-            self.rates.parameters,
+        of_matrix = {name: each for name, each in self.rate_model.parameters.items() if name != own_omega}
+        return Parts(
+            self.omega.parameters if self.omega else {}, of_matrix, frequencies, self.rates.parameters
         )
 
     @cached_property
@@ -146,22 +155,25 @@ class Model:
         """Those of them that are values of ω, or that together act as one."""
         if not self.omega:
             return list(self.rate_model.properties.acting_as_omega)
-        own = [self.layout.coordinates[index].name for index in self.layout.places(*self.omega.parameters)]
-        return [
-            name for name in own if name in self.estimated and (name.startswith("omega") or len(own) == 1)
-        ]
+        own = [each.name for each in self.layout.coordinates if each.owner in self.parts.omega]
+        values = own if len(own) == 1 else [name for name in own if name.startswith("omega")]
+        return [name for name in values if name in self.estimated]
 
     @cached_property
     def mixture_parameters(self) -> set[str]:
         """The parameters of classes of sites, which often end at a bound. A gamma's shape is not one."""
-        of_omega = self.parts[0] if self.has_site_classes else {}
+        of_omega = self.parts.omega if self.has_site_classes else {}
         return {*of_omega, *self.rates.parameters} - {"alpha"}
+
+    def is_of_omega(self, entry: str) -> bool:
+        """Tell whether an entry belongs to the distribution of ω."""
+        return self.layout.owners.get(entry) in self.parts.omega
 
     def fixed_coordinates(self, fixed: Mapping[str, float]) -> dict[str, float]:
         """Return the coordinates that are not estimated: the model's own, the user's and the scale."""
         coordinates = {SCALE: 0.0} | self.layout.fixed_coordinates(fixed)
         for name, value in (self.omega.fixed if self.omega else {}).items():
-            is_proportion = self.layout.coordinates[self.layout.index[name]].transform == "simplex"
+            is_proportion = self.layout.parameter_of(name).simplex
             coordinates[name] = float(to_coordinates("logit" if is_proportion else "log", value)[0])
         return coordinates
 

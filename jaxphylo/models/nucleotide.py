@@ -25,14 +25,17 @@ def exchangeabilities_against(reference: str, start: list[float]) -> tuple[Param
 
 
 def hky(params: Params, frequencies: Frequencies, _: tuple) -> Rates:
+    """Multiply the new base's frequency by κ for a transition."""
     return jnp.where(IS_TRANSITION, params["kappa"], 1) * frequencies, frequencies
 
 
 def gtr(params: Params, frequencies: Frequencies, places: np.ndarray) -> Rates:
+    """Multiply the new base's frequency by the pair's exchangeability."""
     return symmetric(params["exchangeabilities"], places) * frequencies, frequencies
 
 
 def symmetric(five: Float[Array, "5"], places: Int[np.ndarray, "4 4"]) -> Float[Array, "4 4"]:
+    """Arrange five exchangeabilities, and the reference's 1, as a matrix."""
     return jnp.append(five, 1)[places]
 
 

@@ -59,13 +59,17 @@ class OmegaDistribution:
     ridge: ClassVar[tuple[str, ...]] = ()
     # Whether a table of each pattern's lnL over one ω covers the model.
     has_surrogate: ClassVar[bool] = True
+    # The background's name for an ω that each group of branches has its own value of.
+    group_omega: ClassVar[str] = ""
 
     @property
     def varies(self) -> bool:
+        """Whether ω varies among sites or branches."""
         return self.among_sites or self.by_branch is not None
 
     @property
     def uses_labels(self) -> bool:
+        """Whether the tree's labels choose the groups of branches."""
         return self.by_branch in ("labels", "foreground")
 
     @property
@@ -79,6 +83,7 @@ class OmegaDistribution:
 
     @property
     def constants(self) -> np.ndarray:
+        """The array that `function` takes besides the parameters."""
         return np.zeros(0)
 
     @property
@@ -102,19 +107,16 @@ class OmegaDistribution:
 
     def on(self, groups: tuple[str, ...]) -> "OmegaDistribution":
         """Return the distribution for these groups of branches."""
-        return replace(self, groups=groups)
+        named = replace(self, groups=groups)
+        return replace(named, tested=named._group_omegas) if self.group_omega and self.uses_labels else named
 
     def names_a_group(self, entry: str) -> bool:
         """Tell whether this could name the ω of some group of branches."""
-        stems = (
-            each.labels[0].partition("_")[0]
-            for key, each in self.parameters.items()
-            if key == "omegas" and each.labels
-        )
-        return self.by_branch is not None and entry.startswith(tuple(f"{stem}_" for stem in stems))
+        return bool(self.group_omega) and entry.startswith(f"{self.group_omega}_")
 
-    def _by_group(self, stem: str) -> tuple[str, ...]:
-        return tuple(f"{stem}_{group}" if group else stem for group in self.groups)
+    @property
+    def _group_omegas(self) -> tuple[str, ...]:
+        return tuple(f"{self.group_omega}_{group}" if group else self.group_omega for group in self.groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,18 +135,15 @@ class BranchRatios(OmegaDistribution):
     """One ω for each group of branches."""
 
     among_sites = False
+    group_omega = "omega"
 
     @property
     def parameters(self) -> dict[str, Parameter]:
-        return {"omegas": replace(OMEGA, shape=len(self.groups), labels=self._by_group("omega"))}
+        return {"omegas": replace(OMEGA, shape=len(self.groups), labels=self._group_omegas)}
 
     @property
     def choice(self) -> np.ndarray:
         return np.arange(len(self.groups))[None]
-
-    def on(self, groups: tuple[str, ...]) -> OmegaDistribution:
-        named = super().on(groups)
-        return replace(named, tested=named._by_group("omega")) if self.uses_labels else named
 
 
 def _proportions(*start: float) -> Parameter:
@@ -242,10 +241,8 @@ class Discrete(OmegaDistribution):
                 yield {"proportions": proportions, "omegas": omegas}
             return
         for (_, omega), decay in product(HIGHEST_CLASS, (1.0, 0.27)):
-            yield {
-                "proportions": decay ** np.arange(count),
-                "omegas": np.geomspace(0.1 * min(now.mean, 1), omega, count),
-            }
+            spaced = np.geomspace(0.1 * min(now.mean, 1), omega, count)
+            yield {"proportions": decay ** np.arange(count), "omegas": spaced}
 
 
 class Beta(OmegaDistribution):
@@ -287,12 +284,8 @@ class Beta(OmegaDistribution):
     def starts(self, now: Current) -> Iterator[Values]:
         for (highest, omega), size in product(HIGHEST_CLASS, (0.1, 1.0, 30.0)):
             mean = np.clip(min(now.mean, 0.9) - highest * omega / 3, 0.2 * min(now.mean, 1), 0.9)
-            yield {
-                "proportions": [1 - highest, highest],
-                "p": mean * size,
-                "q": (1 - mean) * size,
-                "omega_s": omega,
-            }
+            p, q = mean * size, (1 - mean) * size
+            yield {"proportions": [1 - highest, highest], "p": p, "q": q, "omega_s": omega}
 
 
 class Clade(OmegaDistribution):
@@ -300,6 +293,7 @@ class Clade(OmegaDistribution):
 
     tolerance = Discrete.tolerance
     has_surrogate = False
+    group_omega = "omega2"
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -307,17 +301,13 @@ class Clade(OmegaDistribution):
             "proportions": _proportions(0.7, 0.24, 0.06),
             "omega0": _omega(0.1, high=1),
             "omega1": _omega(1, 0.01, 1.5),
-            "omegas": replace(_omega(1), shape=len(self.groups), labels=self._by_group("omega2")),
+            "omegas": replace(_omega(1), shape=len(self.groups), labels=self._group_omegas),
         }
 
     @property
     def choice(self) -> np.ndarray:
         groups = np.arange(len(self.groups))
         return np.stack([np.full_like(groups, 0), np.full_like(groups, 1), 2 + groups])
-
-    def on(self, groups: tuple[str, ...]) -> OmegaDistribution:
-        named = super().on(groups)
-        return replace(named, tested=named._by_group("omega2"))
 
     def with_mean(self, omega: float) -> Values:
         return {"proportions": [2, 1, 1], "omega0": min(omega, 0.9) / 4, "omegas": [omega] * len(self.groups)}

@@ -27,10 +27,8 @@ def read_published_model(name: str, folder: str = "") -> Exchangeabilities:
     """Read a model from a folder that the user names, else from the cache, which is filled once."""
     space, files = PUBLISHED_MODELS[name](), [f"{name}_rates.ng", f"{name}_freqs.ng"]
     place, count = Path(folder) if folder else _fetched(name, files), len(space.states)
-    upper, frequencies = (
-        _numbers(place / files[0], count * (count - 1) // 2),
-        _numbers(place / files[1], count),
-    )
+    upper = _numbers(place / files[0], count * (count - 1) // 2)
+    frequencies = _numbers(place / files[1], count)
     rates = np.zeros((count, count))
     rates[np.triu_indices(count, 1)] = upper
     model = Exchangeabilities(name, space, rates + rates.T, frequencies / frequencies.sum())
@@ -47,11 +45,9 @@ def _fetched(name: str, files: list[str]) -> Path:
         for file in files:
             pooch.retrieve(f"{HOME}/{file}", DIGESTS[file], file, folder)
     except (OSError, ValueError) as error:
-        cause = (
-            "the download is not the published file"
-            if isinstance(error, ValueError)
-            else "it could not be downloaded"
-        )
+        cause = "it could not be downloaded"
+        if isinstance(error, ValueError):
+            cause = "the download is not the published file"
         raise InputError(
             f"--model {name}: {cause}. Fetch {HOME}/{files[0]} and {HOME}/{files[1]} . "
             f"Put them in {folder}, or in any FOLDER and use --model {name}:FOLDER."

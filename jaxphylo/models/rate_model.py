@@ -18,26 +18,17 @@ from jaxphylo.models.parameters import Parameter, Params, checked_parameter
 from jaxphylo.models.probing import Properties, diameter, probe
 
 MOST_STATES = 256
+# The columns of tables, other than the parameters'.
 REPORTED = (
-    "name",
-    "status",
-    "message",
-    "model",
-    "lnL",
-    "tree",
-    "tree_length",
-    "dN",
-    "dS",
-    "evaluations",
-    "test",
-    "verdict",
-    "statistic",
-)
+    "name", "status", "message", "model", "lnL", "tree", "tree_length", "dN", "dS", "evaluations", "test",
+    "verdict", "statistic",
+)  # fmt: skip
 CODON_SCHEMES = ("equal", "f1x4", "f3x4", "cf3x4", "f61", "amino", "observed", "free")
 OTHER_SCHEMES = ("equal", "observed", "model", "free")
 
 Frequencies: TypeAlias = Float[Array, " states"]
 Rates: TypeAlias = tuple[Float[Array, "states states"], Frequencies]
+RateFunction: TypeAlias = Callable[[Params, Frequencies, PyTree], Rates]
 
 
 class RateModel:
@@ -83,23 +74,19 @@ class RateModel:
         # The states whose frequencies are counted in the data.
         self.counted_space = self.space
         self.parameters = {key: checked_parameter(key, value) for key, value in parameters.items()}
-        self.function, arguments = self._with_three_arguments(rates)
         self.schemes: tuple[str, ...] = CODON_SCHEMES if self.space.kind == "codon" else OTHER_SCHEMES
-        if arguments == 1:
-            self.schemes = ()
+        self.function = self._adopt(rates)
 
-    def _with_three_arguments(
-        self, rates: Callable
-    ) -> tuple[Callable[[Params, Frequencies, PyTree], Rates], int]:
-        """Wrap a user's function. Each model then has its own, so an edited function is traced afresh."""
+    def _adopt(self, rates: Callable) -> RateFunction:
+        """Check and wrap a user's function. Each model has its own, so an edited one is traced afresh."""
         required = []
         if callable(rates):
             arguments = inspect.signature(rates).parameters.values()
-            required = [
-                each for each in arguments if each.default is each.empty and each.kind < each.VAR_POSITIONAL
-            ]
+            required = [a for a in arguments if a.default is a.empty and a.kind < a.VAR_POSITIONAL]
         if len(required) not in (1, 2):
             raise InputError("rates must be a function of (params), or of (params, frequencies).")
+        if len(required) == 1:
+            self.schemes = ()
 
         entries = (entry for name, each in self.parameters.items() for entry in each.entry_names(name))
         if taken := [name for name in (*self.parameters, *entries) if name in REPORTED]:
@@ -115,7 +102,7 @@ class RateModel:
         def function(params: Params, frequencies: Frequencies, constants: PyTree) -> Rates:
             return _checked_rates(rates(*(params, frequencies)[: len(required)]), self.name, len(self.states))
 
-        return function, len(required)
+        return function
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -153,7 +140,7 @@ class BuiltIn(RateModel):
         name: str,
         space: StateSpace,
         parameters: Mapping[str, Parameter],
-        function: Callable[..., Rates],
+        function: RateFunction,
         constants: PyTree[np.ndarray] = (),
         schemes: tuple[str, ...] | None = None,
     ) -> None:
@@ -162,10 +149,8 @@ class BuiltIn(RateModel):
         if schemes is not None:
             self.schemes = schemes
 
-    def _with_three_arguments(
-        self, rates: Callable
-    ) -> tuple[Callable[[Params, Frequencies, PyTree], Rates], int]:
-        return rates, 3
+    def _adopt(self, rates: Callable) -> RateFunction:
+        return rates
 
 
 class Exchangeabilities(BuiltIn):
@@ -183,7 +168,8 @@ class Exchangeabilities(BuiltIn):
         constants = (exchangeabilities, {key: mask for key, (_, mask) in multipliers.items()})
         super().__init__(name, space, {key: p for key, (p, _) in multipliers.items()}, _multiplied, constants)
         self.exchangeabilities, self.frequencies = exchangeabilities, frequencies
-        self.schemes += ("model",) if space.kind == "codon" else ()
+        if space.kind == "codon":
+            self.schemes += ("model",)
         self.properties = Properties(diameter=diameter(exchangeabilities))
         if space.kind == "codon" and multipliers:
             self.properties = probe(name, space, self.parameters, _multiplied, constants, frequencies)
@@ -205,9 +191,9 @@ def made_reversible(model: RateModel) -> RateModel:
         return (flux + flux.T) / jnp.where(frequencies > 0, 2 * frequencies, 1)[:, None], frequencies
 
     other = copy(model)
-    other.function, other.properties = (
-        function,
-        model.properties._replace(reversible=True, stationary=True, stationary_at_any_omega=True),
+    other.function = function
+    other.properties = model.properties._replace(
+        reversible=True, stationary=True, stationary_at_any_omega=True
     )
     return other
 
@@ -241,18 +227,15 @@ def _checked_rates(returned: object, name: str, states: int) -> Rates:
     """Check the shapes of what a user's function returned, and normalise its frequencies."""
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise InputError(f"Model {name}: its function must return two things, (matrix, frequencies).")
-    matrix = jnp.asarray(returned[0], float)
-    if matrix.shape != (states, states):
-        raise InputError(
-            f"Model {name}: its matrix has the shape {matrix.shape}, and not {(states, states)}."
-        )
+    matrix, square = jnp.asarray(returned[0], float), (states, states)
+    if matrix.shape != square:
+        raise InputError(f"Model {name}: its matrix has the shape {matrix.shape}, and not {square}.")
     if returned[1] is None:
         matrix = jnp.where(np.eye(states), 0, matrix)
         # π Q = 0 and Σ π = 1, as one system.
         generator = (matrix - jnp.diag(matrix.sum(1))) / matrix.sum()
-        return matrix, jnp.maximum(
-            jnp.linalg.solve(generator.T + 1 / states**2, np.full(states, 1 / states**2)), 0
-        )
+        stationary = jnp.linalg.solve(generator.T + 1 / states**2, np.full(states, 1 / states**2))
+        return matrix, jnp.maximum(stationary, 0)
     frequencies = jnp.asarray(returned[1], float)
     if frequencies.shape != (states,):
         raise InputError(

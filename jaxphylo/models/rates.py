@@ -47,6 +47,7 @@ class RateDistribution:
 
     @property
     def constants(self) -> np.ndarray:
+        """The array that `function` takes besides the parameters."""
         return np.zeros(0)
 
     @staticmethod
@@ -114,10 +115,7 @@ def _chebyshev_series(classes: int) -> Float[np.ndarray, "degree classes"]:
 
 @dataclass(frozen=True)
 class FreeRates(RateDistribution):
-    """Classes with free weights and rates (Yang 1995).
-
-    `ratio2` is class 2's rate over class 1's, and so on.
-    """
+    """Classes with free weights and rates (Yang 1995). `ratio2` is class 2's rate over class 1's."""
 
     classes: int = 4
 
@@ -134,18 +132,11 @@ class FreeRates(RateDistribution):
 
     @property
     def parameters(self) -> dict[str, Parameter]:
-        numbers = range(1, self.classes + 1)
-        weights = Parameter(
-            shape=self.classes, simplex=True, labels=[f"weight{k}" for k in numbers], information=0.01
-        )
-        ratios = Parameter(
-            8 ** (1 / np.sqrt(self.classes - 1)),
-            1,
-            1e6,
-            shape=self.classes - 1,
-            labels=[f"ratio{k}" for k in numbers[1:]],
-            information=0.02,
-        )
+        weight_labels = [f"weight{k}" for k in range(1, self.classes + 1)]
+        weights = Parameter(shape=self.classes, simplex=True, labels=weight_labels, information=0.01)
+        ratio_labels = [f"ratio{k}" for k in range(2, self.classes + 1)]
+        start = 8 ** (1 / np.sqrt(self.classes - 1))
+        ratios = Parameter(start, 1, 1e6, shape=self.classes - 1, labels=ratio_labels, information=0.02)
         return {"rate_weights": weights, "rate_ratios": ratios} | super().parameters
 
     @staticmethod
@@ -156,10 +147,7 @@ class FreeRates(RateDistribution):
 
     def starts(self) -> list[Values]:
         """Add starts at which most sites are slow, and at which most are fast."""
-        return [
-            *super().starts(),
-            *({"rate_weights": decay ** np.arange(self.classes)} for decay in (0.3, 2.0)),
-        ]
+        return super().starts() + [{"rate_weights": decay ** np.arange(self.classes)} for decay in (0.3, 2.0)]
 
 
 def with_invariant_sites(params: Params, varying: RateClasses) -> RateClasses:

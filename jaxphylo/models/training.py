@@ -23,6 +23,8 @@ _DIRECTIONS = {"V1": 1, "V2": 2, "V3": 0, "P2": 2}
 
 
 class Matrices(NamedTuple):
+    """The arrays of a trained model."""
+
     exchangeabilities: Float[Array, "states states"]
     frequencies: Float[Array, " states"]
     noise: Float[Array, " states"]
@@ -70,9 +72,8 @@ def factorised_form(base: Exchangeabilities, proportions: Float[np.ndarray, " st
     sizes = [len(owners), 3, 20, 20, count * count]
 
     def build(vector: Array) -> Matrices:
-        logits, (turnover, noise, affinity), turnovers, noises, refined = jnp.split(
-            vector, np.cumsum(sizes)[:-1]
-        )
+        logits, common, turnovers, noises, refined = jnp.split(vector, np.cumsum(sizes)[:-1])
+        turnover, noise, affinity = common
         weights = proportions * jnp.exp(logits)
         within = weights / (same @ weights)
         refined = refined.reshape(count, count)
@@ -81,9 +82,8 @@ def factorised_form(base: Exchangeabilities, proportions: Float[np.ndarray, " st
         between = pulls * (amino_rates / means)[np.ix_(owners, owners)]
         own = (jnp.exp(turnover + turnovers - 1) / amino_frequencies)[owners]
         rates = jnp.where(same > 0, own[:, None], between) * (1 - np.eye(len(same)))
-        return Matrices(
-            rates, amino_frequencies[owners] * within, jax.nn.sigmoid(noise + noises - 1.7)[owners]
-        )
+        noises = jax.nn.sigmoid(noise + noises - 1.7)
+        return Matrices(rates, amino_frequencies[owners] * within, noises[owners])
 
     spreads = np.repeat([1.0, 2.0, 0.7, 0.7, 0.3], sizes)
     return Form(build, spreads, np.repeat([0.02, 0.2, 0.01, 0.01, 0.001], sizes))
@@ -97,9 +97,8 @@ def sensitivities(functions: Functions) -> Callable:
 
         def value(point: Array, exchangeabilities: Array, frequencies: Array, sets: Array) -> Array:
             changed = constants._replace(matrix=(exchangeabilities, {}), frequencies=frequencies)
-            return functions(
-                point, changed, patterns._replace(schedule=patterns.schedule._replace(sets=sets))
-            )
+            schedule = patterns.schedule._replace(sets=sets)
+            return functions(point, changed, patterns._replace(schedule=schedule))
 
         inputs = (point, constants.matrix[0], constants.frequencies, patterns.schedule.sets)
         return jax.value_and_grad(value, (0, 1, 2, 3))(*inputs)

@@ -36,6 +36,9 @@ ROOTED = (
     "The data cannot place the root on its branch, so its place there is assumed: as in the tree given, "
     "else midway."
 )
+NEXT_TO_NO_DATA = (
+    "The places of nodes next to sequences with no data are assumed: as in the tree given, else midway."
+)
 UNROOTED = "The tree is unrooted, so its top node need not be the oldest."
 
 
@@ -49,9 +52,8 @@ def ancestors(
         alignment: As for `fit`.
         tree: As for `fit`. A root is kept.
     """
-    return only(
-        stream_ancestors([alignment], tree, AncestorsOptions(model=model, **options), keep_going=False)
-    )
+    given = AncestorsOptions(model=model, **options)
+    return only(stream_ancestors([alignment], tree, given, keep_going=False))
 
 
 @takes(AncestorsOptions)
@@ -88,14 +90,11 @@ def reconstruct(
         notes.append(ROOTED if len(tree.children[-1]) == 2 else UNROOTED)
     if problem.free_branches.any() and not problem.dataset.codes.any(1).all():
         tree = tree.with_lengths(problem.dataset.apportioned(tree.lengths))
-        notes.append(
-            "The places of nodes next to rows with no data are assumed: as in the tree given, else midway."
-        )
-    fitted = Fitted.of(problem, point, tree)
-    inner = fitted.tree.inner
-    plans: list[Plan[Any]] = [
+        notes.append(NEXT_TO_NO_DATA)
+    fitted, inner = Fitted.of(problem, point, tree), tree.inner
+    plans: list[Plan[np.ndarray]] = [
         fitted.marginals(inner),
-        _gap_probabilities(problem.dataset, fitted.tree, inner),
+        _gap_probabilities(problem.dataset, tree, inner),
     ]
     if joint:
         plans.append(fitted.joint())
@@ -104,8 +103,8 @@ def reconstruct(
     states = grouping.argmax(1)[together_best[0][inner]] if joint else marginals.argmax(-1)
     fit = replace(
         fit,
-        tree=fitted.tree.with_inner_names(),
-        tree_length=total_length(fitted.tree),
+        tree=tree.with_inner_names(),
+        tree_length=total_length(tree),
         notes=tuple(notes),
         provenance=fit.provenance | {"options": options.record() | {"joint": joint, "sum_to": sum_to}},
     )
@@ -136,11 +135,8 @@ def _grouping(space: StateSpace, sum_to: Groups) -> tuple[tuple[str, ...], np.nd
 def _gap_probabilities(
     dataset: Dataset, tree: Tree, nodes: np.ndarray
 ) -> Plan[Float[np.ndarray, "nodes sites"]]:
-    """Compute each node's chance of a gap.
-
-    Each column changes on its own, at the rate that parsimony counts.
-    """
-    presence = dataset.observations.presence[dataset.rows_of_tips]
+    """Compute each node's chance of a gap. Each column changes alone, at the rate that parsimony counts."""
+    presence = dataset.observations.presence[dataset.sequence_of_tip]
     gaps = np.zeros((len(nodes), presence.shape[1]), np.float32)
     if (gapped := (presence == ABSENT).any(0)).any():
         # A sequence with no residue at all is missing, not deleted.
@@ -149,8 +145,6 @@ def _gap_probabilities(
         # An indel can lie on a branch with no substitution.
         lengths = tree.lengths + np.nanmean(tree.lengths) / 2 + 1e-6
         scaled = tree.with_lengths(lengths * (changes + 0.5) / (np.nansum(lengths) * presence.shape[1]))
-        fitted = Fitted.without_data(Options(_PRESENCE), np.full(2, 0.5), scaled).seeing(
-            _PRESENCE_SETS, columns
-        )
-        gaps[:, gapped] = (yield from fitted.marginals(nodes))[..., 1]
+        fitted = Fitted.without_data(Options(_PRESENCE), np.full(2, 0.5), scaled)
+        gaps[:, gapped] = (yield from fitted.seeing(_PRESENCE_SETS, columns).marginals(nodes))[..., 1]
     return gaps

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -12,8 +12,8 @@ from jaxphylo.core.status import Record, Status
 from jaxphylo.core.tree import Tree
 from jaxphylo.io.fasta import fasta_text
 from jaxphylo.report.page import Page, Shown
-from jaxphylo.runtime.jobs import Plan
 from jaxphylo.runtime.scheduler import run
+from jaxphylo.sequences.fitted_tree import Fitted
 from jaxphylo.sequences.result import FitResult
 
 if TYPE_CHECKING:
@@ -23,12 +23,6 @@ if TYPE_CHECKING:
 SURE = 0.95
 MOST_LISTED, SHOWN_CHARACTERS = 20, 48
 _nothing = partial(np.zeros, (0, 0), int)
-
-
-class HasMarginals(Protocol):
-    """A fitted model that can compute the posterior probability of each state at these nodes."""
-
-    def marginals(self, nodes: np.ndarray, /) -> Plan[Float[np.ndarray, "nodes sites states"]]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +41,7 @@ class AncestorsResult(Shown):
     indices: Int[np.ndarray, "nodes sites"] = field(default_factory=_nothing)
     probability: Float[np.ndarray, "nodes sites"] = field(default_factory=_nothing)
     gap_probability: Float[np.ndarray, "nodes sites"] = field(default_factory=_nothing)
-    _fitted: HasMarginals | None = None
+    _fitted: Fitted | None = None
     _grouping: Bool[np.ndarray, "states symbols"] = field(default_factory=_nothing)
 
     @property
@@ -67,6 +61,7 @@ class AncestorsResult(Shown):
 
     @property
     def nodes(self) -> list[str]:
+        """The names of the inner nodes, root first."""
         return [self.tree.names[node] for node in self._inner]
 
     @property
@@ -82,12 +77,14 @@ class AncestorsResult(Shown):
 
     @property
     def has_residue(self) -> Bool[np.ndarray, "nodes sites"]:
+        """Whether a residue is at least as likely as a gap."""
         return self.gap_probability <= 0.5
 
     @property
     def sequences(self) -> dict[str, str]:
-        rows = self.states.tolist() if self.nodes else []
-        return dict(zip(self.nodes, map(self._separator.join, rows), strict=True))
+        """Each ancestor's aligned sequence, by its node's name."""
+        states = self.states.tolist() if self.nodes else []
+        return dict(zip(self.nodes, map(self._separator.join, states), strict=True))
 
     @cached_property
     def probabilities(self) -> Float[np.ndarray, "nodes sites symbols"]:
@@ -97,6 +94,7 @@ class AncestorsResult(Shown):
         return run(self._fitted.marginals(self._inner)) @ self._grouping
 
     def fasta(self) -> str:
+        """Write the ancestors' sequences as FASTA."""
         return fasta_text(self.sequences.items())
 
     def to_dict(self) -> Record:

@@ -58,16 +58,15 @@ class CodemlResults(FitResults):
         lines = []
         for name, group in groupby(self, lambda fit: fit.name):
             fits = {fit.model: fit for fit in group if fit.lnL is not None}
-            lines += ["", f"{name}: {next(iter(fits.values())).data}"] if fits else []
+            if fits:
+                lines += ["", f"{name}: {next(iter(fits.values())).data}"]
             for fit in fits.values():
                 lines += _fit_lines(fit)
             for (null, alternative), reference in COMPARISONS.items():
                 if null in fits and alternative in fits:
                     statistic = max(2 * ((fits[alternative].lnL or 0) - (fits[null].lnL or 0)), 0)
-                    lines.append(
-                        f"{null} against {alternative}: 2ΔlnL = {statistic:.3f}, p = "
-                        f"{reference.p(statistic):.3g} ({reference})"
-                    )
+                    outcome = f"2ΔlnL = {statistic:.3f}, p = {reference.p(statistic):.3g} ({reference})"
+                    lines.append(f"{null} against {alternative}: {outcome}")
         # A data set that fails does so once for each model.
         return Page(counted(len(self), "fit"), [], list(dict.fromkeys(batch_remarks(self))), verbatim=lines)
 
@@ -76,7 +75,8 @@ def _fit_lines(fit: FitResult) -> list[str]:
     values = [
         f"{name} {value_text(e)}" + (f" ± {e.se:.3g}" if e.se else "") for name, e in fit.parameters.items()
     ]
-    values += [] if fit.omega_undetermined else [f"tree length {fit.tree_length:.5g}"]
+    if not fit.omega_undetermined:
+        values.append(f"tree length {fit.tree_length:.5g}")
     lines = [", ".join(values[first : first + 6]) for first in range(0, len(values), 6)]
     for key, label in (("proportion", "p: "), ("omega", "w: "), ("foreground_omega", "fg:")):
         if fit.classes and key in fit.classes[0]:
@@ -133,9 +133,8 @@ class CodemlRun:
             last = omega.on(prepare(alignment, tree, models[0]).groups.names).tested[-1]
             fixed = {**models[0].fixed, last: max(self.settings["omega"], LEAST_FIXED_OMEGA)}
             models = [replace(models[0], fix=fixed)]
-        return [
-            each.result for each in (yield from GeneFits(alignment, tree, None, gene.cores).fit_all(models))
-        ]
+        solutions = yield from GeneFits(alignment, tree, None, gene.cores).fit_all(models)
+        return [each.result for each in solutions]
 
 
 def _in_control_terms(message: str) -> str:
@@ -153,7 +152,8 @@ def _options(settings: Settings, sites: int, seed: int, restarts: int) -> Option
     given |= {"se": "scores" if settings["getSE"] else "none", "seed": seed, "restarts": restarts}
     if settings["alpha"] or not settings["fix_alpha"]:
         given["gamma"] = settings["ncatG"]
-        fixed |= {"alpha": settings["alpha"]} if settings["fix_alpha"] else {}
+        if settings["fix_alpha"]:
+            fixed["alpha"] = settings["alpha"]
     if on_codons:
         name, omega = CODON_MODELS[model, sites]
         given["freqs"] = ("equal", "f1x4", "f3x4", "f61")[settings["CodonFreq"]]
@@ -190,17 +190,14 @@ def _as_codeml_reads(tree: Tree, alignment: Alignment, omega: OmegaDistribution 
     """Give the tree codeml's meaning, or refuse it where that can hardly be the user's."""
     model = omega.name if omega else None
     numbers = set(map(str, range(1, len(alignment.names) + 1)))
-    for row, tip in enumerate(tips_of_rows(alignment, tree, strict=False)[0].tolist(), start=1):
-        if tip >= 0 and (name := tree.names[tip]) in numbers and name != str(row):
+    for number, tip in enumerate(tips_of_rows(alignment, tree, strict=False)[0].tolist(), start=1):
+        if tip >= 0 and (name := tree.names[tip]) in numbers and name != str(number):
             raise InputError(
-                f"{tree.source}: codeml takes the tip {name} for row number {name}, but another row has that "
-                "name. Give the rows names that are not numbers."
+                f"{tree.source}: codeml takes the tip {name} for sequence number {name}, but another "
+                "sequence has that name. Give the sequences names that are not numbers."
             )
-    if (
-        omega
-        and omega.uses_labels
-        and (word := next((each for each in tree.labels if each.strip(digits)), None))
-    ):
+    word = next((each for each in tree.labels if each.strip(digits)), None)
+    if word and omega and omega.uses_labels:
         raise InputError(
             f"{tree.source}: codeml's branch labels are whole numbers, and the tree has {quoted(word)}. "
             "Write #1."
@@ -235,15 +232,15 @@ def _cleaned(alignment: Alignment, settings: Settings) -> Alignment:
     # codeml translates a stop to a gap after deciding that there are no gaps, and then reads the wrong entry
     # of P(t). With one stop in five globins, its lnL is 4.9 below its own with that site written as ---.
     if seqtype == 3 and (settings["cleandata"] or not ambiguous.any()) and (stops & ~dropped).any():
-        row, site = np.argwhere(stops & ~dropped)[0]
+        sequence, site = np.argwhere(stops & ~dropped)[0]
         raise InputError(
-            f"{alignment.source}: row {quoted(alignment.names[row])} has a stop at site {site + 1}, and "
-            "under seqtype = 3 codeml's likelihood is then in error. Write each stop as ---."
+            f"{alignment.source}: sequence {quoted(alignment.names[sequence])} has a stop at site "
+            f"{site + 1}, and under seqtype = 3 codeml's likelihood is then in error. Write each stop as ---."
         )
     if seqtype != 1 and settings["model"] == 5 and ((ambiguous | stops.any(0)) & ~dropped).any():
         raise InputError(
-            f"{alignment.source}: under model = 5, codeml's likelihood is in error where a row has a gap or "
-            "an ambiguity. Set cleandata = 1, or keep those columns with `jaxphylo fit`."
+            f"{alignment.source}: under model = 5, codeml's likelihood is in error where a sequence has a "
+            "gap or an ambiguity. Set cleandata = 1, or keep those columns with `jaxphylo fit`."
         )
     if dropped.all():
         raise InputError(
@@ -258,15 +255,15 @@ def _cleaned(alignment: Alignment, settings: Settings) -> Alignment:
     if masked := int((stops & ~dropped).sum()):
         notes.append(f"Read {counted(masked, 'stop')} as missing data.")
     if notes:
-        # A row has three letters for each site, or one if it is a protein.
-        rows = tuple(
-            "".join(np.where(np.repeat(blanked, len(row) // len(dropped)), "-", list(row)))
-            for row, blanked in zip(alignment.rows, stops | dropped, strict=True)
+        # A sequence has three letters for each site, or one if it is a protein.
+        texts = tuple(
+            "".join(np.where(np.repeat(blanked, len(text) // len(dropped)), "-", list(text)))
+            for text, blanked in zip(alignment.rows, stops | dropped, strict=True)
         )
-        alignment = replace(alignment, rows=rows, as_written=rows, notes=(*alignment.notes, *notes))
+        alignment = replace(alignment, rows=texts, as_written=texts, notes=(*alignment.notes, *notes))
     if seqtype != 3:
         return alignment
     # To codeml, a codon that may be either of two amino acids is unknown.
     proteins = alignment.translate(code)
-    rows = tuple(re.sub("[BZJ]", "X", row) for row in proteins.rows)
-    return replace(proteins, rows=rows, as_written=rows)
+    texts = tuple(re.sub("[BZJ]", "X", text) for text in proteins.rows)
+    return replace(proteins, rows=texts, as_written=texts)

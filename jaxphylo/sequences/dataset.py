@@ -43,7 +43,7 @@ class Dataset:
     alignment: Alignment
     tree: Tree
     observations: Observations
-    rows_of_tips: Int[np.ndarray, " tips"]
+    sequence_of_tip: Int[np.ndarray, " tips"]
     codes: Int[np.ndarray, "tips patterns"]
     counts: Float[np.ndarray, " patterns"]
     pattern_of_site: Int[np.ndarray, " sites"]
@@ -59,19 +59,14 @@ class Dataset:
         """Return the same sequences on another tree with the same tips."""
         tip_of_name = {name: tip for tip, name in enumerate(self.tree.tip_names)}
         order = [tip_of_name[name] for name in tree.tip_names]
-        return replace(
-            self,
-            tree=tree,
-            groups=group_branches(tree),
-            rows_of_tips=self.rows_of_tips[order],
-            codes=self.codes[order],
-        )
+        sequences, codes = self.sequence_of_tip[order], self.codes[order]
+        return replace(self, tree=tree, groups=group_branches(tree), sequence_of_tip=sequences, codes=codes)
 
     def describe(self, space: StateSpace) -> str:
         """Say how the sequences were read. A model with its own states reads neither codons nor proteins."""
         if space.kind != "custom":
             return self.alignment.describe()
-        return f"{counted(len(self.codes), 'row')} of {counted(len(self.pattern_of_site), 'site')}"
+        return f"{counted(len(self.codes), 'sequence')} of {counted(len(self.pattern_of_site), 'site')}"
 
     @cached_property
     def branch_of_node(self) -> Int[np.ndarray, " nodes"]:
@@ -104,18 +99,16 @@ class Dataset:
     @property
     def carriers(self) -> Int[np.ndarray, " nodes"]:
         """The branch that holds each node's length."""
-        return np.where(
-            self.branch_of_node < 0, self.branch_of_node[self.tree.children[-1][0]], self.branch_of_node
-        )
+        first_below_root = self.branch_of_node[self.tree.children[-1][0]]
+        return np.where(self.branch_of_node < 0, first_below_root, self.branch_of_node)
 
     def by_node(self, by_branch: Float[np.ndarray, " branches"]) -> Float[np.ndarray, " nodes"]:
         """Give each node its branch's value. A root's is split as the input split it, else equally."""
         values = np.where(self.branch_of_node > 0, by_branch[self.branch_of_node], np.nan)
         if self.branch_of_node[pair := self.tree.children[-1]].min() == NO_BRANCH:
             given = self.tree.lengths[pair]
-            values[pair] = values[pair[0]] * (
-                given / given.sum() if given.min() >= 0 and given.sum() > 0 else 0.5
-            )
+            proportions = given / given.sum() if given.min() >= 0 and given.sum() > 0 else 0.5
+            values[pair] = values[pair[0]] * proportions
         return values
 
     @cached_property
@@ -147,9 +140,9 @@ class Dataset:
         return np.append((given * scales[chains])[:-1], np.nan)
 
     @cached_property
-    def between_resolved_rows(self) -> Bool[np.ndarray, " branches"]:
+    def between_resolved(self) -> Bool[np.ndarray, " branches"]:
         """The branches that have a fully resolved sequence, such as one of codons, on both sides."""
-        resolved = self.observations.resolved[self.rows_of_tips] & self.codes.any(1)
+        resolved = self.observations.resolved[self.sequence_of_tip] & self.codes.any(1)
         return self.by_branch(count_spanning(self.tree, resolved[:, None], np.ones(1))) > 0
 
     def patterns(self, parts: int = 1) -> list[Patterns]:
@@ -180,12 +173,12 @@ def tile_width(cells: int = 1 << 20) -> int:
 def choose_tree(alignment: Alignment, tree: Tree | None, options: Options) -> Tree:
     """Take the tree that was given, else the one in the alignment's file, else neighbour joining's."""
     if len(alignment.names) < 2:
-        raise InputError(f"{alignment.source}: there is only one row. A fit needs at least two.")
+        raise InputError(f"{alignment.source}: there is only one sequence. A fit needs at least two.")
     if tree := tree or alignment.tree:
         return tree
     if len(alignment.names) > MOST_JOINED:
         raise InputError(
-            f"{alignment.source}: over {MOST_JOINED:,} rows are too many to join. Keep fewer, or "
+            f"{alignment.source}: over {MOST_JOINED:,} sequences are too many to join. Keep fewer, or "
             "fit them on a tree from another program."
         )
     space = options.substitution.space
@@ -194,61 +187,43 @@ def choose_tree(alignment: Alignment, tree: Tree | None, options: Options) -> Tr
     data = encode(alignment, space, code=options.code, mask_stops=options.mask_stops)
     joined = neighbour_joining(pairwise_distances(data), alignment.names)
     note = "No tree was given, so one was made by neighbour joining."
-    return Tree(
-        joined.parents,
-        joined.names,
-        np.full_like(joined.lengths, np.nan),
-        source="the joined tree",
-        notes=(note,),
-    )
+    no_lengths = np.full_like(joined.lengths, np.nan)
+    return Tree(joined.parents, joined.names, no_lengths, source="the joined tree", notes=(note,))
 
 
 def prepare(alignment: Alignment, tree: Tree, options: Options, cores: int = 1) -> Dataset:
     """Encode an alignment for a model, and match it to the tree."""
     model = options.substitution
-    if options.substitution.translates:
+    if model.translates:
         alignment = alignment.translate(options.code, mask_stops=options.mask_stops)
-    observations = encode(
-        alignment, options.substitution.space, code=options.code, mask_stops=options.mask_stops
-    )
+    observations = encode(alignment, model.space, code=options.code, mask_stops=options.mask_stops)
     matched, match_notes = pruned_with_labels(alignment, tree, options)
-    row_of_name = {name: row for row, name in enumerate(alignment.names)}
-    rows = np.array([row_of_name[name] for name in matched.tip_names])
+    sequence_of_name = {name: sequence for sequence, name in enumerate(alignment.names)}
+    order = np.array([sequence_of_name[name] for name in matched.tip_names])
     notes = [*alignment.notes, *observations.notes, *tree.notes, *match_notes]
-    if empty := [
-        name for name, codes in zip(alignment.names, observations.codes, strict=True) if not codes.any()
-    ]:
-        notes.append(f"Rows with no data tell nothing about their branches: {first_few(empty)}.")
-    patterns = compress_patterns(observations.codes[rows])
-    reversible = model.rate_model.properties.reversible
+    has_data = observations.codes.any(1)
+    if empty := [alignment.names[sequence] for sequence in np.flatnonzero(~has_data)]:
+        notes.append(f"Sequences with no data tell nothing about their branches: {first_few(empty)}.")
+    patterns = compress_patterns(observations.codes[order])
+    reversible = model.is_reversible
     groups = group_branches(matched, model.omega, alignment.source, reversible)
     if not reversible and not len(tree.children[-1]) == len(matched.children[-1]) == 2:
         raise InputError(
             f"{tree.source}: model {model.name} is not reversible, so it needs a rooted tree, also once it "
-            f"is "
-            "pruned to the sequences. Give one whose top node has two children, or let `tree` find the root."
+            "is pruned to the sequences. Give one whose top node has two children, or let `tree` find the "
+            "root."
         )
     if not model.omega and (why := model.rate_model.properties.why_no_omega):
         notes.append(f"Model {model.name} gives no dN or dS: {why}.")
     if not model.is_stationary:
         notes.append(f"The frequencies of {model.name} are not stationary, so they hold only at the root.")
-        with_data = tips_of_rows(alignment, tree)[0][observations.codes.any(1)]
+        with_data = tips_of_rows(alignment, tree)[0][has_data]
         if not count_below(tree, with_data.tolist())[tree.children[-1]].all():
             raise InputError(
                 f"{alignment.source}: one side of the root has no data, and the frequencies of {model.name} "
-                f"hold "
-                "only at the root. Add a sequence there, or prune the tree to say where they hold."
+                "hold only at the root. Add a sequence there, or prune the tree to say where they hold."
             )
     states = padded_states(model.space)
     return Dataset(
-        alignment,
-        matched,
-        observations,
-        rows,
-        *patterns,
-        cores,
-        tuple(notes),
-        groups,
-        states,
-        reversible,
+        alignment, matched, observations, order, *patterns, cores, tuple(notes), groups, states, reversible
     )

@@ -45,7 +45,7 @@ def evolve_alignment(
     seen = states[tree.tips]
     if model.noise is not None:
         cumulative = model.readings(frequencies).cumsum(1)
-        seen = np.array([(cumulative[row, :-1] <= random.random((len(row), 1))).sum(1) for row in seen])
+        seen = np.array([(cumulative[tip, :-1] <= random.random((len(tip), 1))).sum(1) for tip in seen])
     inner = [tree.names[node] for node in tree.inner]
     ancestors = _as_alignment(inner, states[tree.inner], model.space, f"{name}.ancestors")
     return History(_as_alignment(list(tree.tip_names), seen, model.space, name), ancestors, classes)
@@ -56,21 +56,22 @@ def simulated_like(problem: Problem, point: Vector, random: np.random.Generator)
     dataset, space = problem.dataset, problem.options.substitution.space
     fitted = Fitted.of(problem, point, problem.tree_at(point))
     states, _ = yield from fitted.evolve(np.ones((len(dataset.pattern_of_site), len(space.states))), random)
-    seen, rows = dataset.codes[:, dataset.pattern_of_site] > 0, {}
-    for name, tip, known, row in zip(
-        dataset.tree.tip_names, dataset.tree.tips, seen, dataset.rows_of_tips, strict=True
-    ):
-        words, gap = (space.states, "---") if dataset.observations.resolved[row] else (space.amino_acids, "-")
-        rows[name] = "".join(np.where(known, np.array(words)[states[tip]], gap))
-    return Alignment.from_rows(rows, "replicate")
+    has_data, sequences = dataset.codes[:, dataset.pattern_of_site] > 0, {}
+    has_codons = dataset.observations.resolved[dataset.sequence_of_tip]
+    for tip, node in enumerate(dataset.tree.tips):
+        words, gap = (space.states, "---") if has_codons[tip] else (space.amino_acids, "-")
+        sequences[dataset.tree.names[node]] = "".join(
+            np.where(has_data[tip], np.array(words)[states[node]], gap)
+        )
+    return Alignment.from_rows(sequences, "replicate")
 
 
 def _as_alignment(
-    names: list[str], states: Int[np.ndarray, "rows sites"], space: StateSpace, name: str
+    names: list[str], states: Int[np.ndarray, "sequences sites"], space: StateSpace, name: str
 ) -> Alignment:
     if space.kind in ("rotamer", "custom"):
-        rows = list(map(" ".join, np.array(space.states, object)[states].tolist()))
+        texts = list(map(" ".join, np.array(space.states, object)[states].tolist()))
     else:
-        rows = [row.tobytes().decode() for row in np.array(space.states, bytes).take(states)]
+        texts = [each.tobytes().decode() for each in np.array(space.states, bytes).take(states)]
     read_as = {"codon": "codons", "protein": "protein"}.get(space.kind)
-    return Alignment.from_rows(zip(names, rows, strict=True), name, read_as)
+    return Alignment.from_rows(zip(names, texts, strict=True), name, read_as)

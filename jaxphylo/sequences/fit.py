@@ -59,6 +59,5 @@ def stream_fits(
     def analyse(gene: Gene) -> Plan[FitResult]:
         return (yield from gene.fitted(options.suited_to(gene.alignment, "M0"))).result
 
-    return stream_genes(
-        analyse, alignments, tree, options, given.donors, (lambda failure: failure) if keep_going else None
-    )
+    failed = (lambda failure: failure) if keep_going else None
+    return stream_genes(analyse, alignments, tree, options, given.donors, failed)

@@ -54,12 +54,9 @@ class Fitted:
         cls, options: Options, frequencies: Float[np.ndarray, " states"], tree: Tree
     ) -> "Fitted":
         """Take the tree's own lengths, and the parameters as fixed or else at their starts."""
-        labelled, reversible = (
-            with_foreground(tree, options.foreground),
-            options.substitution.rate_model.properties.reversible,
-        )
-        groups = group_branches(labelled, options.substitution.omega, tree.source, reversible)
-        model = options.substitution.on(groups.names)
+        model, labelled = options.substitution, with_foreground(tree, options.foreground)
+        groups = group_branches(labelled, model.omega, tree.source, model.is_reversible)
+        model = model.on(groups.names)
         return cls._on_tree(BoundModel(model, frequencies), model.start(options.fixed), tree, groups.of_node)
 
     @classmethod
@@ -93,6 +90,7 @@ class Fitted:
 
     @property
     def block_bytes(self) -> int:
+        """The memory that the job of one block needs."""
         vectors = len(self.process.times) * (self._block_size + len(self.process.frequencies))
         return 8 * 8 * len(self.process.class_weights) * vectors * len(self.process.frequencies)
 
@@ -103,12 +101,10 @@ class Fitted:
     def blocks(self, nodes: Int[np.ndarray, " wanted"]) -> Iterator[programs.Block]:
         """Yield blocks of patterns, with the rows of these nodes, which are padded with repeats."""
         nodes, width = np.resize(nodes, fine_bucket(len(nodes), 8)), tile_width()
-        sets = self._padded_sets
+        sets, fewest_steps = self._padded_sets, len(self.process.times) * self._block_size // TILE // width
         for codes in self._parts():
             schedule, rows = build_separate_schedule(self.tree.children, codes, sets, width)
-            capacity = bucket(
-                int(np.max(schedule.steps)), len(self.process.times) * self._block_size // TILE // width
-            )
+            capacity = bucket(int(np.max(schedule.steps)), fewest_steps)
             branches, factors = (pad_to(a, (capacity, *a.shape[1:])) for a in map(np.asarray, schedule[2:4]))
             schedule = schedule._replace(branches=branches, factors=factors)
             yield programs.Block(self.process, self.where, schedule, nodes, rows[nodes])
@@ -140,16 +136,13 @@ class Fitted:
         frequencies, size = np.asarray(self.process.frequencies), 4 * self._block_size
         jobs = []
         for first in range(0, len(allowed), size):
-            at_root = pad_to(allowed[first : first + size] * 1.0, (size, len(frequencies))) * (
-                frequencies + 1e-300
-            )
+            at_root = pad_to(allowed[first : first + size] * 1.0, (size, len(frequencies)))
+            at_root = at_root * (frequencies + 1e-300)
             seed = random.integers(1 << 32, size=2, dtype=np.uint32)
             arguments = (seed, self.process, self.where, at_root, self._padded_parents)
             jobs.append(Job(programs.evolving, (), arguments, self.block_bytes))
-        states, classes = (
-            np.concatenate(each, axis=-1)[..., : len(allowed)] for each in zip(*(yield jobs), strict=True)
-        )
-        return states[: len(self.tree.parents)], classes
+        states, classes = (np.concatenate(each, axis=-1) for each in zip(*(yield jobs), strict=True))
+        return states[: len(self.tree.parents), : len(allowed)], classes[: len(allowed)]
 
 
 def _by_branch(by_node: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ HOW = "Label it #1 in the tree, or name it with --foreground."
 
 
 class NoContrast(InputError):
-    """The rows leave only foreground, or only background."""
+    """The sequences leave only foreground, or only background."""
 
 
 class Groups(NamedTuple):
@@ -70,15 +70,15 @@ def group_branches(
         return Groups(tuple(branch_name(tree, nodes[0]) for nodes in branches), of_node)
     if len(tree.tips) < 3:
         raise NoContrast(
-            f"{source}: two rows have only one branch between them, and {model} needs three rows."
+            f"{source}: two sequences have only one branch between them, and {model} needs three."
         )
     names = sorted(set(tree.labels[:-1]), key=lambda label: (len(label), label))
     if len(names) < 2:
-        problem = "every branch is foreground" if names[0] else "no branch among these rows is foreground"
-        remedy = "Leave a branch out. If the tree is unrooted, root it to say which side a clade is."
-        raise NoContrast(
-            f"{source}: {problem}, and {model} compares two kinds. {remedy if names[0] else HOW}"
-        )
+        problem, remedy = "no branch among these sequences is foreground", HOW
+        if names[0]:
+            problem = "every branch is foreground"
+            remedy = "Leave a branch out. If the tree is unrooted, root it to say which side a clade is."
+        raise NoContrast(f"{source}: {problem}, and {model} compares two kinds. {remedy}")
     if omega.by_branch == "foreground" and (len(names) > 2 or names[0]):
         raise InputError(
             f"{source}: {model} takes one foreground, and the tree has the labels "
@@ -111,12 +111,8 @@ def pruned_with_labels(alignment: Alignment, tree: Tree, options: Options) -> tu
     below = np.flatnonzero((kept[:-1] == kept[whole.parents[:-1]]) & (kept[:-1] > 0) & (kept[:-1] < kept[-1]))
     merged = any(whole.labels[node] != whole.labels[whole.parents[node]] for node in below)
     pair = matched.children[-1]
-    if (
-        len(pair) == 2
-        and len(labels := {matched.labels[node] for node in pair}) == 2
-        and not options.fix_branches
-        and options.substitution.rate_model.properties.reversible
-    ):
+    labels = {matched.labels[node] for node in pair}
+    if len(pair) == len(labels) == 2 and not options.fix_branches and options.substitution.is_reversible:
         if "" in labels and (options.foreground or len(tree.children[-1]) > 2):
             both = tuple(max(labels) if node in pair else label for node, label in enumerate(matched.labels))
             matched, merged = replace(matched, labels=both), merged or len(tree.children[-1]) > 2
@@ -126,6 +122,7 @@ def pruned_with_labels(alignment: Alignment, tree: Tree, options: Options) -> tu
 
 
 def labelled(tree: Tree, nodes: Sequence[int]) -> Tree:
+    """Return the tree with just these nodes' branches as its foreground."""
     labels = np.full(len(tree.parents), "", object)
     labels[list(nodes)] = FOREGROUND
     return replace(tree, labels=tuple(labels))
@@ -144,8 +141,8 @@ def _branches(tree: Tree, nodes: dict[str, int], text: str) -> Bool[np.ndarray, 
     if unknown := [name for name in names if name not in nodes]:
         closest = ", ".join(map(quoted, get_close_matches(unknown[0][:100], nodes, 3, 0)))
         raise InputError(
-            f"{tree.source}: --foreground names {quoted(unknown[0])}, which is no tip, node or row. The "
-            f"closest are {closest}."
+            f"{tree.source}: --foreground names {quoted(unknown[0])}, which is no tip, node or sequence. "
+            f"The closest are {closest}."
         )
     named = [nodes[name] for name in names]
     if not kind:
@@ -171,7 +168,7 @@ def _clade(tree: Tree, named: list[int], text: str) -> tuple[int, Bool[np.ndarra
         stems = np.flatnonzero((named_below == 0) & leads_to_named[tree.parents]).tolist()
     if not stems or len(tree.children[top]) == 2 or top in named:
         raise InputError(f"{tree.source}: only the whole tree holds {quoted(text)}. Name a smaller clade.")
-    # IQ-TREE writes its first row at the top, so with that row named, a larger side may be the outgroup.
+    # IQ-TREE writes its first sequence at the top, so with that one named, a larger side may be the outgroup.
     if len(stems) == 1 and set(named) & set(tree.children[top]) & set(tree.tips.tolist()):
         sizes = count_below(tree, tree.tips.tolist()) * (named_below == 0)
         stems += [int(sizes.argmax())] if sizes.max() > sizes[stems[0]] else []

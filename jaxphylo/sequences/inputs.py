@@ -38,12 +38,13 @@ class Gene(NamedTuple):
     batch_size: int = 1
 
     def fits(self, options: Options, leeway: bool = False) -> GeneFits:
+        """Choose the gene's tree and donors, for fits of one model or several."""
         tree = choose_tree(self.alignment, self.tree, options)
-        return GeneFits(
-            self.alignment, tree, self.donors_on(tree), self.cores, leeway, self.batch_size >= LARGE_BATCH
-        )
+        in_large_batch = self.batch_size >= LARGE_BATCH
+        return GeneFits(self.alignment, tree, self.donors_on(tree), self.cores, leeway, in_large_batch)
 
     def fitted(self, options: Options) -> Plan[Solution]:
+        """Fit one model."""
         return self.fits(options).fit(options)
 
 
@@ -56,6 +57,7 @@ def donors_for(donors: DonorsLike | None, options: Options) -> Callable[[Tree], 
 
 
 def as_batch(alignments: Iterable[AlignmentLike], single: str) -> list[AlignmentLike]:
+    """List a batch's alignments under distinct names. `single` is the function for one alignment."""
     if isinstance(alignments, str | os.PathLike | Alignment | Mapping):
         raise InputError(f"{single}_many takes a list of alignments. For one alignment, use {single}.")
     return named_apart(alignments)
@@ -88,25 +90,16 @@ def stream_genes(
 
     def one(given: AlignmentLike, tree: TreeLike | None) -> Plan[Result]:
         try:
-            alignment, cores = (
-                as_alignment(given, read_as=options.read_as),
-                max(1, core_count() // len(alignments)),
-            )
-            return (
-                yield from analyse(
-                    Gene(
-                        alignment, None if tree is None else as_tree(tree), donors_on, cores, len(alignments)
-                    )
-                )
-            )
+            alignment = as_alignment(given, read_as=options.read_as)
+            cores = max(1, core_count() // len(alignments))
+            gene = Gene(alignment, None if tree is None else as_tree(tree), donors_on, cores, len(alignments))
+            return (yield from analyse(gene))
         except InputError as error:
             if failed is None:
                 raise
-            name = (
-                alignment_name(given)
-                if isinstance(given, str | os.PathLike)
-                else getattr(given, "name", "alignment")
-            )
+            name = getattr(given, "name", "alignment")
+            if isinstance(given, str | os.PathLike):
+                name = alignment_name(given)
             record = provenance(options.record(), [])
             return failed(FitResult(name, "failed", str(error), options.name, provenance=record))
 

@@ -63,15 +63,14 @@ def likelihood(
     datasets = [prepare(each, chosen, settings) for each in alignments]
     for dataset in datasets:
         if dataset.tree.tip_names != datasets[0].tree.tip_names:
-            raise InputError(f"{dataset.alignment.source}: candidate alignments must all have the same rows.")
+            raise InputError(f"{dataset.alignment.source}: candidates must all have the same sequences.")
     check_flags({"by_site": by_site}, {"by_site": False})
     if by_site and several:
         raise InputError("by_site takes one alignment, since candidates differ in their sites.")
     problem = pose(datasets[0], settings)
     # In substitutions on every branch, even between proteins.
-    bound = BoundModel(
-        problem.model, problem.bound.frequencies, np.asarray(problem.bound.constants.omega_map.groups)
-    )
+    groups = np.asarray(problem.bound.constants.omega_map.groups)
+    bound = BoundModel(problem.model, problem.bound.frequencies, groups)
     patterns = jax.tree.map(lambda *each: np.stack(each), *bucketed_patterns(datasets, bound))
 
     start, first, places = problem.settings.start, problem.first_branch, _places(problem)
@@ -120,10 +119,7 @@ def _candidates(given: object) -> Sequence[AlignmentLike]:
 
 
 def _places(problem: Problem) -> dict[str, np.ndarray]:
-    """Name the free coordinates.
-
-    An array of the matrix's has one key, unless some of its entries are fixed.
-    """
+    """Name the free coordinates. An array of the matrix's has one key, unless some entries are fixed."""
     model, places = problem.model, {}
     for name, parameter in model.layout.parameters.items():
         prefix, indices = _PREFIXES[parameter.transform], model.layout.places(name)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
 
 import numpy as np
 
@@ -109,32 +108,26 @@ class Options(BranchOptions, TreeOptions):
 
     def _checked_fix(self) -> dict[str, float]:
         """Return each fixed entry's value. An array may be fixed as a whole."""
-        model, fixed = self.substitution, dict[str, float]()
-        given = dict(as_mapping("fix", self.fix))
+        model, fixed = self.substitution, dict(as_mapping("fix", self.fix))
         for name, whole in model.layout.parameters.items():
             entries = whole.entry_names(name)
-            if whole.initial.ndim and name in given:
-                values = np.asarray(given.pop(name), object)
+            if whole.initial.ndim and name in fixed:
+                values = np.asarray(fixed.pop(name), object)
                 if values.shape != whole.initial.shape:
                     raise InputError(
                         f"--fix {name}: give {len(entries)} numbers, or fix {first_few(entries)} singly."
                     )
-                numbers = np.array(
-                    [as_number(f"fix {name}", each, -LARGEST, LARGEST) for each in values.flat]
-                )
-                given |= zip(entries, numbers / (numbers.sum() if whole.simplex else 1), strict=True)
+                numbers = [as_number(f"fix {name}", each, -LARGEST, LARGEST) for each in values.flat]
+                fixed |= zip(entries, np.divide(numbers, sum(numbers) if whole.simplex else 1), strict=True)
             # The last proportion is what the others leave, so it may be given only with them.
-            is_complete = whole.simplex and given.keys() >= set(entries)
-            if (
-                is_complete
-                and abs(sum(as_number(f"fix {each}", given[each], 0, 1) for each in entries) - 1) < 1e-3
-            ):
-                del given[entries[-1]]
-        fixed |= given
+            if whole.simplex and fixed.keys() >= set(entries):
+                total = sum(as_number(f"fix {each}", fixed[each], 0, 1) for each in entries)
+                if abs(total - 1) < 1e-3:
+                    del fixed[entries[-1]]
         for name, value in fixed.items():
             parameter = Parameter()
             if name in model.estimated:
-                parameter = model.layout.parameters[model.layout.owners[name]]
+                parameter = model.layout.parameter_of(name)
             # The ω of a group of branches is named after its label, and is checked against the tree.
             elif not (model.omega and model.omega.names_a_group(str(name))):
                 remedy = f"It has: {first_few(model.estimated, 12) or 'none'}."
@@ -148,6 +141,7 @@ class Options(BranchOptions, TreeOptions):
         return fixed
 
     def require_one_omega(self, user: str) -> None:
+        """Refuse a model in which ω varies, in the name of the analysis that cannot take one."""
         if self.substitution.omega_varies:
             raise InputError(f"{user} takes a model with one ω, and not {self.name}. Choose M0.")
 
@@ -174,10 +168,12 @@ class Options(BranchOptions, TreeOptions):
 
     @property
     def uses_labels(self) -> bool:
+        """Whether the tree's labels choose the groups of branches."""
         return self.substitution.omega is not None and self.substitution.omega.uses_labels
 
     @property
     def name(self) -> str:
+        """The model's name."""
         return self.substitution.name
 
     @property
@@ -206,9 +202,11 @@ def _range_when_fixed(parameter: Parameter) -> tuple[float, float]:
     return parameter.low, parameter.high
 
 
-def _given_frequencies(given: Any, states: tuple[str, ...]) -> tuple[float, ...]:
+def _given_frequencies(given: object, states: tuple[str, ...]) -> tuple[float, ...]:
     try:
-        values = np.array([given[state] for state in states] if hasattr(given, "keys") else given, float)
+        if hasattr(given, "keys"):  # A dictionary, or pandas's Series.
+            given = [given[state] for state in states]  # type: ignore[index]
+        values = np.array(given, float)
     except (KeyError, TypeError, ValueError):
         values = np.zeros(0)
     if values.shape != (len(states),) or not (values >= 0).all() or not abs(values.sum() - 1) < 0.02:

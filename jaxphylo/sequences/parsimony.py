@@ -19,7 +19,7 @@ def count_changes(
     # Each set of states is packed into bits.
     padded = np.pad(sets, ((0, 0), (0, -sets.shape[1] % 64)))
     bits = np.packbits(padded, axis=1).view(np.uint64).T
-    best = dict(zip(tree.tips.tolist(), (bits[:, row] for row in codes), strict=True))
+    best = dict(zip(tree.tips.tolist(), (bits[:, tip] for tip in codes), strict=True))
     for node, children in enumerate(tree.children):
         for child in children:
             merged = best.setdefault(node, best[child])

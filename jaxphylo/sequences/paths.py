@@ -29,6 +29,7 @@ def paths(
 
 
 def shortest_paths(through: str, options: Options) -> dict[tuple[str, ...], float]:
+    """Do the work of `paths`, with checked options."""
     options.require_one_omega("paths")
     model, through = options.substitution, through.upper()
     owners = model.space.amino_acids
@@ -36,15 +37,10 @@ def shortest_paths(through: str, options: Options) -> dict[tuple[str, ...], floa
         raise InputError(
             f"Give from 2 to {MOST_AMINO_ACIDS} of the model's amino acids, such as WLH, not {through!r}."
         )
-    ones = {
-        name: 1.0
-        for name in model.estimated
-        if name in ("omega", "kappa") or name in model.rate_model.parameters
-    }
-    bound, point = (
-        BoundModel(model, default_frequencies(model.rate_model)),
-        model.start(ones | dict(options.fixed)),
-    )
+    at_one = {"omega", "kappa", *model.rate_model.parameters}
+    ones = {name: 1.0 for name in model.estimated if name in at_one}
+    bound = BoundModel(model, default_frequencies(model.rate_model))
+    point = model.start(ones | dict(options.fixed))
     rates, frequencies = bound.scaled_rates(point), np.asarray(bound.at(point).process.frequencies)
     # Each route with the place in `through` that it has reached. A longer way to the same point is of no use.
     routes: dict[tuple[tuple[int, ...], int], float] = {
@@ -64,8 +60,5 @@ def shortest_paths(through: str, options: Options) -> dict[tuple[str, ...], floa
         }
     if not routes:
         raise InputError(f"{options.name} has no route through {through} that visits no other amino acid.")
-    ranked = sorted(ended, key=ended.__getitem__, reverse=True)
-    return {
-        tuple(model.space.states[s] for s in route): float(ended[route] / sum(ended.values()))
-        for route in ranked
-    }
+    ranked, total = sorted(ended, key=ended.__getitem__, reverse=True), sum(ended.values())
+    return {tuple(model.space.states[s] for s in route): float(ended[route] / total) for route in ranked}

@@ -65,6 +65,7 @@ class Problem:
 
     @property
     def first_branch(self) -> int:
+        """The place in a point at which the branches begin."""
         return len(self.model.layout)
 
     @property
@@ -72,6 +73,7 @@ class Problem:
         return self.settings.scales[self.first_branch :] > 0
 
     def index(self, name: str) -> int:
+        """Return the place of an entry in a point."""
         return self.model.layout.index[name]
 
     def is_free(self, name: str) -> bool:
@@ -81,6 +83,11 @@ class Problem:
     def free(self) -> list[str]:
         """The names of the model's coordinates that are estimated."""
         return list(filter(self.is_free, self.model.estimated))
+
+    @property
+    def free_omegas(self) -> list[str]:
+        """Those of them that are values of ω, or that together act as one."""
+        return list(filter(self.is_free, self.model.omega_entries))
 
     @property
     def tolerance(self) -> float:
@@ -122,23 +129,15 @@ class Problem:
         for index, each in enumerate(self.model.layout.coordinates):
             # Nor has a logarithm or a log odds near the end of its range, where a user's parameter may start.
             side, place = np.sign(start[index]), abs(start[index])
-            is_near_end = place > PLATEAU and (
-                each.transform in ("logit", "simplex") or (each.transform == "log" and side < 0)
-            )
-            is_of_matrix = each.owner in self.model.parts[1] and self.settings.scales[index]
-            if (
-                is_near_end
-                and is_of_matrix
-                and -side * best.gradient[index] * np.exp(min(place, 40) - PLATEAU) > 1e-4
-            ):
+            flattens = each.transform in ("logit", "simplex") or (each.transform == "log" and side < 0)
+            is_of_matrix = each.owner in self.model.parts.matrix and self.settings.scales[index]
+            inward_slope = -side * best.gradient[index] * np.exp(min(place, 40) - PLATEAU)
+            if is_of_matrix and flattens and place > PLATEAU and inward_slope > 1e-4:
                 start[index] = np.clip(side * PLATEAU / 2, each.low, each.high)
         return None if best.converged and np.array_equal(start, best.point) else start
 
     def start_near(self, point: Vector, lengths: Float[np.ndarray, " nodes"], lift: float = 0.3) -> Vector:
-        """Make a start from a point's parameters and these substitutions per site.
-
-        `lift` keeps branches off 0.
-        """
+        """Make a start from a point's parameters and these substitutions per site, `lift`ed off zero."""
         first, (start, scales, *_) = self.first_branch, self.settings
         per_unit = self.lengths(np.append(point[:first], np.ones(len(start) - first)))
         roots = np.maximum(np.sqrt(self.dataset.by_branch(lengths) / per_unit), lift * scales[first:])
@@ -160,14 +159,16 @@ class Problem:
         return np.where(scales > 0, np.clip(point, low, high), start)
 
     def lengths(self, point: Vector, unit: Unit = Unit.SUBSTITUTIONS) -> Float[np.ndarray, " branches"]:
+        """Return each branch's length at a point."""
         return np.asarray(self.bound.at(point).lengths[unit])
 
     def tree_at(self, point: Vector, unit: Unit = Unit.SUBSTITUTIONS) -> Tree:
+        """Return the tree with its lengths at a point."""
         return self.dataset.tree.with_lengths(self.dataset.by_node(self.lengths(point, unit)))
 
     def random_starts(self) -> list[Vector]:
         """Draw parameters, and branch lengths, each up to about twentyfold from the usual start."""
-        if not self.options.restarts:
+        if not self.options.restarts:  # A plain fit need not load numpy.random.
             return []
         start, first = self.settings.start, self.first_branch
         shifts = np.random.default_rng(self.options.seed).uniform(-3, 3, (self.options.restarts, len(start)))
@@ -184,9 +185,9 @@ class Problem:
         elif self.model.rates.invariant and self.options.fixed.get("pinv") == 1:
             cause = "With pinv fixed at 1 no site can vary, and some do; fix it below 1."
         elif self.options.fix_branches and (self.dataset.tree.lengths == 0).any():
-            cause = "Rows differ across a branch of length zero; lengthen it or drop --fix-branches."
+            cause = "Sequences differ across a branch of length zero; lengthen it or drop --fix-branches."
         elif not self.bound.frequencies.all():
-            cause = "Some row has a state or amino acid whose frequency is zero; choose other --freqs."
+            cause = "Some sequence has a state or amino acid whose frequency is zero; choose other --freqs."
         return f"{self.dataset.alignment.source}: these data are impossible under the model. {cause}"
 
 
@@ -205,21 +206,18 @@ def pose(dataset: Dataset, options: Options, borrowed: Borrowed | None = None) -
     else:
         roots, root_scales = _starting_roots(dataset)
         if model.omega:
-            units[~dataset.between_resolved_rows] = Unit.NONSYNONYMOUS
+            units[~dataset.between_resolved] = Unit.NONSYNONYMOUS
 
     start, coordinates = model.start(options.fixed), model.layout.coordinates
     free = np.array([each.name in model.estimated and each.name not in options.fixed for each in coordinates])
     low, high = model.layout.low.copy(), model.layout.high.copy()
     # The check of a model on proteins fits one ω to a dataset that has groups of branches.
-    groups = (
-        dataset.group_of_branch if model.omega and model.omega.by_branch else np.zeros(dataset.branches, int)
-    )
+    has_groups = model.omega and model.omega.by_branch
+    groups = dataset.group_of_branch if has_groups else np.zeros(dataset.branches, int)
     information = _information(dataset, model, groups, units)
     if model.freqs == "free":
-        places, smoothed = (
-            model.layout.places(FREQUENCIES),
-            frequencies + 0.1 / dataset.counts.sum() / len(frequencies),
-        )
+        places = model.layout.places(FREQUENCIES)
+        smoothed = frequencies + 0.1 / dataset.counts.sum() / len(frequencies)
         start = np.where(free, model.layout.with_values(start, {FREQUENCIES: smoothed}), start)
         information[places] = smoothed[:-1] * (dataset.counts.sum() + dataset.changes.sum())
     leeway, scale = borrowed.leeway if borrowed else 0.0, model.layout.index[SCALE]
@@ -273,12 +271,12 @@ def choose_frequencies(
     elif counted == "observed":
         counted = "f61" if data.resolved.any() else "amino"
     with naming(alignment.source):
-        return "estimated" if scheme == "free" else counted, count_frequencies(
-            counted, matrix.counted_space, data
-        )
+        frequencies = count_frequencies(counted, matrix.counted_space, data)
+    return "estimated" if scheme == "free" else counted, frequencies
 
 
 def require_lengths(tree: Tree, user: str = "--fix-branches") -> None:
+    """Refuse a tree that lacks the branch lengths that `user`, an option or a command, needs."""
     if not ((tree.lengths[:-1] >= 0) & (tree.lengths[:-1] <= 1e6)).all():
         raise InputError(f"{tree.source}: {user} needs a length from 0 to 1e6 on every branch. Give them.")
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def total_length(tree: Tree | None) -> float | None:
+    """Sum a tree's branch lengths, if there is a tree."""
     return None if tree is None else float(np.nansum(tree.lengths))
 
 
@@ -72,6 +73,7 @@ class FitResult(Shown):
 
     @property
     def all_estimates(self) -> dict[str, Estimate]:
+        """The parameters, and any ω from the codon sequences alone."""
         from_codons = {"codon_rows_omega": self.codon_rows_omega} if self.codon_rows_omega else {}
         return self.parameters | from_codons
 
@@ -148,13 +150,16 @@ class FitResults(Shown, list[FitResult]):
 
     @classmethod
     def from_dicts(cls, records: Iterable[Record]) -> Self:
+        """Rebuild a batch from each fit's `to_dict`."""
         return cls(map(FitResult.from_dict, records))
 
     @property
     def plottable(self) -> bool:
+        """Whether `plot` has anything to draw."""
         return any(fit.parameters for fit in self)
 
     def to_frame(self) -> "DataFrame":
+        """Tabulate the fits, one to a row."""
         return data_frame([result.to_row() for result in self])
 
     def plot(self, parameter: str | None = None) -> "Figure":

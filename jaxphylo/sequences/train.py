@@ -73,15 +73,9 @@ class TrainResult(Shown):
         }
 
     def _page(self) -> Page:
-        title = (
-            f"{self.model.name}: {len(self.model.space.states)} states, from "
-            f"{counted(self.alignments, 'alignment')}"
-        )
-        return Page(
-            title,
-            [],
-            [f"lnL {self.lnL:.3f}, from {self.starting_lnL:.3f} at the start; status: {self.status}"],
-        )
+        states, alignments = len(self.model.space.states), counted(self.alignments, "alignment")
+        summary = f"lnL {self.lnL:.3f}, from {self.starting_lnL:.3f} at the start; status: {self.status}"
+        return Page(f"{self.model.name}: {states} states, from {alignments}", [], [summary])
 
 
 class _Example(NamedTuple):
@@ -103,20 +97,18 @@ def train(
     given = [alignments] if isinstance(alignments, str | os.PathLike | Alignment) else alignments
     if not (read := [as_alignment(each, read_as=asked.read_as) for each in given]):
         raise InputError("There are no alignments to train on.")
-    factorised = str(model).upper() == ROTAMER_MODEL or (
-        model is None and any("rotamers" in each.kinds for each in read)
-    )
+    has_rotamers = any("rotamers" in each.kinds for each in read)
+    factorised = has_rotamers if model is None else str(model).upper() == ROTAMER_MODEL
     start = _flat_model(rotamer_space()) if factorised else model
     unsuited = Options.of(asked, model=start, se="none")
     unsuited.require_one_omega("train")
     suited = unsuited.suited_to(read[0])
     if other := next((each for each in read if unsuited.suited_to(each).name != suited.name), None):
         raise InputError(
-            f"{read[0].source} and {other.source} hold different kinds of rows. Choose a --model."
+            f"{read[0].source} and {other.source} hold different kinds of sequences. Choose a --model."
         )
-    examples = list(
-        in_order(stream_genes(lambda gene: _example(gene, suited, factorised), read, tree, suited))
-    )
+    fits = stream_genes(lambda gene: _example(gene, suited, factorised), read, tree, suited)
+    examples = list(in_order(fits))
     space = suited.substitution.space
     counts = 1 + np.sum([state_counts(each.problem.dataset.observations) for each in examples], 0)
     if factorised:
@@ -146,9 +138,8 @@ def _example(gene: Gene, options: Options, factorised: bool) -> Plan[_Example]:
         problem = pose(prepare(gene.alignment, (yield from amino_acid_tree(gene, options)), fixed), fixed)
         return _Example(problem, problem.settings.start)
     gene = gene._replace(cores=1)
-    _, problem, point = yield from (
-        gene.fitted(options) if gene.tree or gene.alignment.tree else search_tree(gene, options)
-    )
+    has_tree = gene.tree or gene.alignment.tree
+    _, problem, point = yield from (gene.fitted(options) if has_tree else search_tree(gene, options))
     return _Example(problem, point)
 
 
@@ -180,9 +171,8 @@ def _maximise(form: Form, examples: list[_Example]) -> tuple[Vector, tuple[float
     same = space.same_amino_acid if space.amino_acids else np.eye(size)
     own = [each.problem.settings for each in examples]
     changes = sum(each.problem.dataset.changes.sum() for each in examples)
-    scales = np.concatenate(
-        [(form.information * changes + form.spreads**-2) ** -0.5, *(a.scales for a in own)]
-    )
+    form_scales = (form.information * changes + form.spreads**-2) ** -0.5
+    scales = np.concatenate([form_scales, *(each.scales for each in own)])
     origin = np.concatenate([np.zeros(len(form.spreads)), *(each.point for each in examples)])
     cuts = np.cumsum([len(form.spreads), *(len(each.point) for each in examples)])[:-1]
     objectives = [whole_program(each.problem.dataset, each.problem.bound) for each in examples]
@@ -211,26 +201,18 @@ def _maximise(form: Form, examples: list[_Example]) -> tuple[Vector, tuple[float
         by_readings = sum(
             by.T @ each.data.schedule.sets for by, each in zip(by_sets, objectives, strict=True)
         )
-        by_vector = (
-            backward(vector, (sum(by_rates), sum(by_frequencies), by_readings)) - vector / form.spreads**2
-        )
+        by_vector = backward(vector, (sum(by_rates), sum(by_frequencies), by_readings))
+        by_vector -= vector / form.spreads**2
         values.append(float(sum(totals)))
         penalty = ((vector / form.spreads) ** 2).sum() / 2
         return penalty - values[-1], -scales * np.concatenate([by_vector, *by_points])
 
     wide = np.full(len(form.spreads), 30.0)
-    ends = (
-        np.concatenate([-wide, *(each.low for each in own)]),
-        np.concatenate([wide, *(each.high for each in own)]),
-    )
-    low, high = (np.divide(end - origin, scales, out=np.zeros(len(scales)), where=scales > 0) for end in ends)
+    low = np.concatenate([-wide, *(each.low for each in own)])
+    high = np.concatenate([wide, *(each.high for each in own)])
+    bounds = np.divide([low, high] - origin, scales, out=np.zeros((2, len(scales))), where=scales > 0).T
     settings = {"maxiter": MOST_ITERATIONS, "gtol": FLAT, "ftol": 0, "maxcor": 30}
     found = minimize(
-        loss,
-        np.zeros(len(scales)),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=np.stack([low, high], 1),
-        options=settings,
+        loss, np.zeros(len(scales)), jac=True, method="L-BFGS-B", bounds=bounds, options=settings
     )
     return (scales * found.x)[: cuts[0]], (values[-1], values[0]), bool(found.success)

@@ -79,9 +79,8 @@ def stream_trees(
     def analyse(gene: Gene) -> Plan[FitResult]:
         return (yield from search_tree(gene, options.suited_to(gene.alignment))).result
 
-    return stream_genes(
-        analyse, alignments, None, options, None, (lambda failure: failure) if keep_going else None
-    )
+    failed = (lambda failure: failure) if keep_going else None
+    return stream_genes(analyse, alignments, None, options, None, failed)
 
 
 def search_tree(gene: Gene, options: Options) -> Plan[Solution]:
@@ -91,9 +90,9 @@ def search_tree(gene: Gene, options: Options) -> Plan[Solution]:
     """
     options.require_one_omega("A tree search")
     alignment = replace(gene.alignment, tree=None)
-    matrix, searched = options.substitution.rate_model, options
-    if not matrix.properties.reversible:
-        searched = replace(options, model=replace(options.substitution, rate_model=made_reversible(matrix)))
+    model, searched = options.substitution, options
+    if not model.is_reversible:
+        searched = replace(options, model=replace(model, rate_model=made_reversible(model.rate_model)))
     problem = pose(prepare(alignment, choose_tree(alignment, None, searched), searched, gene.cores), searched)
     best = yield from problem.optimum(tolerance=ROUGH)
     first_value, moved, active = best.value, 0, None
@@ -108,14 +107,13 @@ def search_tree(gene: Gene, options: Options) -> Plan[Solution]:
             active = None
     else:
         raise InputError(
-            f"{alignment.source}: the tree was still improving after {MOST_ROUNDS} rounds. Use fewer rows."
+            f"{alignment.source}: the tree was still improving after {MOST_ROUNDS} rounds. Use fewer "
+            "sequences."
         )
-    note = (
-        f"{counted(moved, 'subtree move')} from the neighbour-joining tree gained "
-        f"{best.value - first_value:.1f} in lnL."
-    )
+    gain = best.value - first_value
+    note = f"{counted(moved, 'subtree move')} from the neighbour-joining tree gained {gain:.1f} in lnL."
     found = replace(problem.tree_at(best.point).centred(), notes=(note,))
-    if not matrix.properties.reversible:
+    if not model.is_reversible:
         found = yield from _best_rooted(alignment, found, options, best.point)
     return (yield from GeneFits(alignment, found, None, gene.cores).fit(options, near=best.point))
 
@@ -129,9 +127,8 @@ def _best_rooted(alignment: Alignment, tree: Tree, options: Options, point: Vect
         parents[node], lengths[node] = len(tree.parents), lengths[-1]
         marked = Tree.from_parents(parents, [*tree.names, _ROOT], lengths)
         turned = marked.hung_from(marked.names.index(_ROOT))
-        turned = replace(
-            turned, names=tuple("" if name == _ROOT else name for name in turned.names), notes=tree.notes
-        )
+        names = tuple("" if name == _ROOT else name for name in turned.names)
+        turned = replace(turned, names=names, notes=tree.notes)
         problem = pose(prepare(alignment, turned, options), options)
         best = yield from problem.optimum(problem.start_near(point, problem.dataset.tree.lengths), ROUGH)
         return best.value, replace(problem.tree_at(best.point), notes=tree.notes)
@@ -178,18 +175,10 @@ def _promising_moves(problem: Problem, best: Optimum, active: set[int] | None) -
     jobs = 1 if backend.on_accelerator() else min(core_count(), len(trials))
     portions = [np.array(trials[job::jobs]) for job in range(jobs)]
     shape = (bucket(2 * len(far), tile_width()), 3)
+    search = Search(edges, basis, fitted.process.class_weights, counts, np.array(best.value), reach)
     answers = yield [
-        Job(
-            programs.regrafts,
-            (tile_width(),),
-            (
-                pad_to(s, shape),
-                len(s),
-                Search(edges, basis, fitted.process.class_weights, counts, np.array(best.value), reach),
-            ),
-            far.nbytes // jobs,
-        )
-        for s in portions
+        Job(programs.regrafts, (tile_width(),), (pad_to(each, shape), len(each), search), far.nbytes // jobs)
+        for each in portions
     ]
     moves = [
         Move._make([gain, *ends[trial[0]].tolist(), *ends[edge].tolist(), tuple(spans)])
@@ -282,6 +271,5 @@ def _regrafted(tree: Tree, moves: list[Move]) -> tuple[Tree, dict[int, int]]:
             pending.append(child)
     numbered = Tree.from_parents(parents, list(map(str, range(len(links)))), spans)
     old = list(map(int, numbered.names))
-    return replace(numbered, names=tuple(tree.names[node] for node in old)), {
-        node: new for new, node in enumerate(old)
-    }
+    new_index = {node: new for new, node in enumerate(old)}
+    return replace(numbered, names=tuple(tree.names[node] for node in old)), new_index

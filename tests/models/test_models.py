@@ -76,7 +76,7 @@ def test_frequency_schemes():
     assert frequencies("amino", *rows)["CAA"] == pytest.approx(1 / 4 / 2)
 
 
-def test_ambiguous_codons_are_shared_out_and_protein_rows_are_not_counted():
+def test_ambiguous_codons_are_shared_out_and_protein_sequences_are_not_counted():
     counted = frequencies("f61", "AAAAAAAAGCCC", "AARAAR------", "WWWW")
     assert (counted["AAA"], counted["CCC"], counted["TGG"]) == pytest.approx((5 / 6 * 2 / 3, 1 / 6, 0))
 

@@ -275,7 +275,7 @@ def test_a_start_at_the_end_of_its_range_changes_nothing(start):
     (made,) = jp.simulate(cyclic(0.3), tree=ROOTED, sites=800)
     edge, middle = (jp.fit(made.alignment, ROOTED, cyclic(each), se="none") for each in (start, 0.5))
     assert (edge.status, edge.lnL) == ("converged", pytest.approx(middle.lnL, abs=1e-3))
-    assert edge.data == "5 rows of 800 sites"
+    assert edge.data == "5 sequences of 800 sites"
 
 
 def test_an_array_that_starts_at_zero_moves():

@@ -118,7 +118,7 @@ def test_an_ancestor_has_a_gap_where_the_insertion_came_later():
     assert json.dumps(result.to_dict(), allow_nan=False) and png(result.plot())
 
 
-def test_the_default_model_suits_the_rows_and_a_batch_outlives_a_bad_one():
+def test_the_default_model_suits_the_sequences_and_a_batch_outlives_a_bad_one():
     codons, tree = jp.example()
     results = jp.ancestors_many([codons, codons.translate(), {"a": "M"}], tree)
     assert [(each.fit.model, each.status) for each in results] == [
@@ -141,7 +141,7 @@ def test_the_accelerators_layout_gives_the_same_ancestors(monkeypatch):
     )
 
 
-def test_a_node_next_to_a_row_with_no_data_stays_where_the_tree_had_it():
+def test_a_node_next_to_a_sequence_with_no_data_stays_where_the_tree_had_it():
     codons, _ = jp.example()
     rows = dict(zip("abcd", codons.translate().rows, strict=False)) | {"e": "-" * 285}
     result = jp.ancestors(rows, "(a:1,b:1,(c:1,(d:3,e:2)x:1):1);")

@@ -66,7 +66,7 @@ def test_a_bad_data_set_fails_alone_and_names_its_line_in_the_file(control):
     assert "The file has 4 data sets, of which only the first ndata are read." in fits[2].notes
 
 
-def test_cleandata_drops_the_same_sites_from_codon_and_protein_rows(control, tmp_path):
+def test_cleandata_drops_the_same_sites_from_codon_and_protein_sequences(control, tmp_path):
     mixed = CODONS.translate(rows=CODONS.names[-1])
     path, found = control("cleandata = 1; CodonFreq = 2"), []
     for rows in (mixed.rows, [*(f"AAA{row}" for row in mixed.rows[:-1]), f"-{mixed.rows[-1]}"]):
@@ -164,7 +164,7 @@ def starting(rows, *starts):
         ("seqtype = 2; model = 6; fix_kappa = 1", CODONS.translate().rows, -653.823),
     ],
 )
-def test_on_proteins_a_stop_is_missing_in_its_own_row(control, settings, rows, expected):
+def test_on_proteins_a_stop_is_missing_in_its_own_sequence(control, settings, rows, expected):
     (fit,) = jp.codeml(control(f"aaRatefile = lg.dat; {settings}", [rows]))
     assert fit.lnL == pytest.approx(expected, abs=2e-3)
 
@@ -187,14 +187,14 @@ def test_data_that_codeml_would_misread_are_refused_in_its_terms(control, settin
     assert not re.search("--[a-z]", str(refusal.value))
 
 
-def test_partitions_held_values_and_numbered_rows_are_refused(control, tmp_path):
+def test_partitions_held_values_and_numbered_sequences_are_refused(control, tmp_path):
     path, rows = control(""), tmp_path / "in.phy"
     text = rows.read_text()
     rows.write_text(text.replace("390\n", "390 G\nG 2 100 30\n", 1))
     with pytest.raises(jp.InputError, match="option G"):
         jp.codeml(path)
     rows.write_text(text.replace(CODONS.names[0], "2").replace(CODONS.names[1], "1"))
-    with pytest.raises(jp.InputError, match="row number 2"):
+    with pytest.raises(jp.InputError, match="sequence number 2"):
         jp.codeml(path)
     (tmp_path / "in.codeml").write_text("-1 0.1 0.1")
     with pytest.raises(jp.InputError, match="fix every parameter"):

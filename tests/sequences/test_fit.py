@@ -110,13 +110,13 @@ def test_no_silent_change_is_a_boundary():
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["parameters"]["omega"]["high"] is None
 
 
-def test_identical_rows_are_undetermined():
+def test_identical_sequences_are_undetermined():
     result = jp.fit(dict.fromkeys("abc", "ATGAAACTTGAT"))
     assert (result.status, result.tree_length) == ("undetermined", pytest.approx(0, abs=1e-4))
     assert np.isnan(result.to_frame()["omega"][0])
 
 
-def test_an_empty_row_and_empty_columns_change_nothing(globin):
+def test_an_empty_sequence_and_empty_columns_change_nothing(globin):
     rows = {name: "---" + row for name, row in zip(GLOBIN.names, GLOBIN.rows, strict=True)}
     result = jp.fit(rows | {"none": "-" * 858}, f"({TREE.newick()[:-1]},none);")
     assert result.lnL == pytest.approx(globin.lnL, abs=1e-3)

@@ -36,7 +36,7 @@ def test_each_branchs_name_selects_that_branch():
         ("((a,b),(c,d));", ["clade:a,c"], "only the whole tree"),
         ("((a,b),c,d);", ["aa"], "closest are 'a'"),
         ("((a,b),c,d);", ["#2"], "no branch has the label"),
-        ("((a,b),c,d);", None, "no branch among these rows"),
+        ("((a,b),c,d);", None, "no branch among these sequences"),
         ("((a#1,b#2),c,d);", None, "takes one foreground"),
     ],
 )

@@ -19,7 +19,7 @@ def flat():
     return jax.jit(lambda point: function(unravel(point))), np.array(point)
 
 
-def test_mixed_ambiguous_rows_agree_with_numpy(flat):
+def test_mixed_ambiguous_sequences_agree_with_numpy(flat):
     function, point = flat
     point = np.concatenate([np.log([0.6, 3.1, 0.2]), point[3:]])
     alignment = jp.Alignment.from_rows(ROWS)
@@ -65,15 +65,15 @@ def test_candidate_alignments_are_scored_in_one_call():
     np.testing.assert_allclose(function(params), expected, rtol=1e-10)
 
 
-def test_candidates_must_share_their_rows():
-    with pytest.raises(jp.InputError, match="same rows"):
+def test_candidates_must_share_their_sequences():
+    with pytest.raises(jp.InputError, match="same sequences"):
         jp.likelihood([ROWS, {name: ROWS[name] for name in "abd"}], TREE)
 
 
 @pytest.mark.parametrize(
     "newick", ["((c:0.2,d:0.4):0.01,(b:0.3,a:0.1):0.04);", "(a:0.1,b:0.3,(d:0.4,c:0.2):0.05);"]
 )
-def test_the_roots_place_and_the_order_of_rows_do_not_matter(newick):
+def test_the_roots_place_and_the_order_of_sequences_do_not_matter(newick):
     function, params = jp.likelihood(dict(reversed(ROWS.items())), newick, freqs="equal", fix_branches=True)
     expected = twins.m0_log_likelihood(jp.Alignment.from_rows(ROWS), TREE, 0.3, 2.5)
     assert function(params) == pytest.approx(expected, rel=1e-10)

@@ -62,7 +62,7 @@ def test_real_proteins_get_a_remedy_in_place_of_a_number():
     assert f"{omega.estimate:.4g}" not in repr(result) + result._repr_html_()
 
 
-def test_a_mixed_fit_shows_its_codon_rows_alone():
+def test_a_mixed_fit_shows_its_codon_sequences_alone():
     codons = simulated(500)
     result = jp.fit(codons.translate(rows=codons.names[3:]), TREE)
     alone = jp.fit(codons.select(range(3)), TREE).parameters["omega"]
@@ -70,7 +70,7 @@ def test_a_mixed_fit_shows_its_codon_rows_alone():
     assert abs(result.parameters["omega"].estimate - 0.3) < 3 * result.parameters["omega"].se
 
 
-def test_proteins_that_contradict_the_codon_rows_widen_the_interval():
+def test_proteins_that_contradict_the_codon_sequences_widen_the_interval():
     # The codon rows have their own 300 sites, at twenty times the ω of the proteins' 2,500.
     codons, others = simulated(300, omega=1), simulated(2500, omega=0.05, scale=8, seed=1)
     rows = [row + "???" * 2500 for row in codons.rows[:3]] + [
@@ -125,5 +125,5 @@ def test_donors_must_be_distinct_overlap_and_have_named_species(donors):
         jp.fit(proteins, TREE, donors=[donors[0], donors[0].select(range(7))])
     with pytest.raises(jp.InputError, match="no donor has both"):
         jp.fit(proteins, TREE, donors=[simulated(400, seed=k).select(range(k, k + 4)) for k in (0, 4)])
-    with pytest.raises(jp.InputError, match="row numbers"):
+    with pytest.raises(jp.InputError, match="sequence numbers"):
         jp.fit(proteins, TREE.with_tip_names("12345678"), donors=donors)

@@ -54,13 +54,13 @@ def test_residues_that_a_structure_lacks_keep_their_letters():
     assert (found.rows[0].split(), found.rows[1]) == (["M", "-", *expected], rows["other"])
 
 
-def test_a_structure_that_does_not_match_its_row_is_named_with_it():
-    with pytest.raises(jp.InputError, match=r"tuna\.pdb does not match row 'horse'"):
+def test_a_structure_that_does_not_match_its_sequence_is_named_with_it():
+    with pytest.raises(jp.InputError, match=r"tuna\.pdb does not match sequence 'horse'"):
         jp.rotamers({"horse": TUNA}, {"horse": HORSE.sequence})
-    with pytest.raises(jp.InputError, match="no one row"):
+    with pytest.raises(jp.InputError, match="no one sequence"):
         jp.rotamers([TUNA], {"horse": HORSE.sequence})
     mutant = jp.rotamers([HORSE], {"unnamed": HORSE.sequence, "horse": HORSE.sequence.replace("W", "F")})
-    assert "horse: Row 'horse' does not have 1 residue of it: W59." in mutant.notes
+    assert "horse: Sequence 'horse' does not have 1 residue of it: W59." in mutant.notes
     assert mutant.rows[1].split()[58] == "F"
 
 
@@ -132,6 +132,6 @@ def test_a_predictions_doubtful_side_chains_are_not_observed(header, exposed, bu
     assert len(expected) > 5 and lost_rotamers(protein)[0] == (expected if is_prediction else [])
 
 
-def test_codon_rows_are_read_under_the_given_code_and_with_stops_masked():
+def test_codon_sequences_are_read_under_the_given_code_and_with_stops_masked():
     rows = {"horse": HORSE.sequence, "gene": "ATGTGATAA" + "AAA" * (len(HORSE) - 3)}
     assert jp.rotamers([HORSE], rows, code=2, mask_stops=True).rows[1][:4] == "MWXK"

@@ -29,7 +29,7 @@ def test_the_model_beats_the_baselines_on_real_structures():
 
 
 @pytest.mark.parametrize("freqs", [None, "observed"])
-def test_a_rows_rotamers_have_no_say_in_their_own_prediction(freqs):
+def test_a_sequences_rotamers_have_no_say_in_their_own_prediction(freqs):
     def predictions(first_row):
         rows = dict(zip(TRYPSIN.names, (first_row, *TRYPSIN.rows[1:]), strict=True))
         found = jp.sidechains(rows, TREE, leave_one_out=True, freqs=freqs).predictions

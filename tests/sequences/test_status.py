@@ -39,13 +39,13 @@ def model_file(folder, **parameters):
 
 
 @pytest.mark.parametrize("model", ["M0", "LG"])
-def test_an_unrelated_row_is_a_saturated_branch(model):
+def test_an_unrelated_sequence_is_a_saturated_branch(model):
     result = jp.fit(with_rows(rat=random_row(1)), TREE, model, se="none")
     assert (result.status, result.message[:26]) == ("boundary", "The branch to rat could be")
 
 
 @pytest.mark.parametrize("copies", [1, 2])
-def test_unrelated_rows_give_no_estimate(copies):
+def test_unrelated_sequences_give_no_estimate(copies):
     rows = {name: random_row(max(number + 1 - copies, 0)) for number, name in enumerate(GLOBIN.names)}
     row = jp.fit(rows, TREE, se="none").to_row()
     assert [row[key] for key in ("status", "omega", "kappa", "dN", "dS")] == ["undetermined", *[None] * 4]
@@ -63,7 +63,7 @@ def test_misfitting_proteins_among_codons_get_their_interval_unasked(model):
     mixed, name = GLOBIN.translate(rows=["rat", "rabbit"]), "omega" if model == "M0" else "omega2"
     full, quick = (jp.fit(mixed, TREE, model, se=se) for se in ("hessian", "none"))
     assert (quick.parameters[name], quick.notes) == (full.parameters[name], full.notes)
-    assert "does not fit these rows" in quick.notes[-1]
+    assert "does not fit these sequences" in quick.notes[-1]
 
 
 def test_a_branch_with_no_change_has_no_omega():
@@ -110,7 +110,7 @@ def test_a_rejection_that_rests_on_unreliable_proteins_gives_no_verdict():
     (made,) = jp.simulate(tree=tree, gamma=4, parameters={"alpha": 0.3, "omega": 0.5}, seed=2)
     result = jp.selection(made.alignment.translate(rows=list("cdefg")), tree)
     assert (result.statistic > 15, result.status, result.verdict) == (True, "undetermined", None)
-    assert "codon rows alone do not reject" in result.message
+    assert "codon sequences alone do not reject" in result.message
 
 
 def test_a_fit_that_runs_out_of_evaluations_says_so(monkeypatch):

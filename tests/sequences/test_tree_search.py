@@ -36,7 +36,7 @@ def test_the_true_tree_is_found_from_a_scrambled_one(monkeypatch):
 
 
 @pytest.mark.parametrize("rows", [2, 3, 4])
-def test_the_smallest_trees_and_identical_rows_are_searched(rows):
+def test_the_smallest_trees_and_identical_sequences_are_searched(rows):
     alignment = {f"r{row}": PROTEINS.rows[row // 2] for row in range(rows)}
     assert len(jp.tree(alignment, gamma=4, fix={"alpha": 0.8}).tree.tips) == rows
 

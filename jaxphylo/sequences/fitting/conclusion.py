@@ -26,6 +26,8 @@ from jaxphylo.sequences.result import FitResult, total_length
 
 
 class Solution(NamedTuple):
+    """A fit's result, with the problem and the point from which further analyses go on."""
+
     result: FitResult
     problem: Problem
     point: Vector
@@ -35,7 +37,7 @@ def conclude(found: Search, evidence: Evidence, alignment: Alignment, tree: Tree
     """Make the result at an optimum. The alignment and the tree are as the user gave them."""
     problem, donors = found.problem, evidence.donors
     options, model, dataset = problem.options, problem.model, problem.dataset
-    omegas = list(filter(problem.is_free, model.omega_entries))
+    omegas = problem.free_omegas
     notes = [*dataset.notes, *(donors.notes if donors else ())]
 
     saturation = yield from find_saturation(problem, found.best, [] if evidence.from_proteins else omegas)
@@ -65,9 +67,9 @@ def conclude(found: Search, evidence: Evidence, alignment: Alignment, tree: Tree
     dn_tree, ds_tree = (problem.tree_at(point, unit) if model.omega else None for unit in (Unit.DN, Unit.DS))
     from_codons = None
     if evidence.codons_alone and model.omega:
-        from_codons = evidence.codons_alone.parameters.get(
-            "omega" if model.omega.varies else model.omega_entries[0]
-        )
+        name = "omega" if model.omega.varies else model.omega_entries[0]
+        from_codons = evidence.codons_alone.parameters.get(name)
+    lacks_omega = status == "undetermined" and bool(model.omega or omegas) and unknown.issuperset(omegas)
     digests = [(each.source, each.digest) for each in (alignment, tree)]
     result = FitResult(
         name=alignment.name,
@@ -90,9 +92,7 @@ def conclude(found: Search, evidence: Evidence, alignment: Alignment, tree: Tree
         tree_length=total_length(fitted),
         dN=None if saturation.unrelated else total_length(dn_tree),
         dS=total_length(ds_tree),
-        omega_undetermined=status == "undetermined"
-        and bool(model.omega or omegas)
-        and unknown.issuperset(omegas),
+        omega_undetermined=lacks_omega,
     )
     return Solution(result, problem, point)
 
@@ -101,8 +101,7 @@ def _estimate(
     found: Search, evidence: Evidence, unknown: set[str]
 ) -> Plan[tuple[Search, dict[str, Estimate], list[str]]]:
     """Return the search, which the intervals may have improved, with the estimates and any notes on them."""
-    problem, errors = found.problem, Errors(found, {})
-    omegas = list(filter(problem.is_free, problem.model.omega_entries))
+    problem, errors, omegas = found.problem, Errors(found, {}), found.problem.free_omegas
     if problem.options.se != "none" or (evidence.needs_intervals and evidence.codons_alone):
         # codeml's standard error is still given on request where we would not trust it.
         wanted = [name for name in problem.free if name not in unknown or problem.options.se == "scores"]
@@ -120,14 +119,12 @@ def _derived(problem: Problem, estimates: dict[str, Estimate], unknown: set[str]
     """Name the reported values that are no coordinates, such as a mean ω, of the parts that are unknown."""
     model = problem.model
     owners = {model.layout.owners[name] for name in unknown}
-    derived = {
-        name for name, owner in model.layout.owners.items() if owner in owners and name not in model.estimated
-    }
+    derived = set()
     if model.has_site_classes:
-        derived |= {
-            "omega",
-            *(name for name, owner in model.layout.owners.items() if owner == "proportions"),
-        } - set(model.estimated)
+        owners.add("proportions")
+        derived.add("omega")
+    derived |= {name for name, owner in model.layout.owners.items() if owner in owners}
+    derived -= set(model.estimated)
     if owners & model.rates.parameters.keys():
         derived |= set(model.rates.rate_names)
     return derived & estimates.keys()
@@ -137,15 +134,12 @@ def _flat_entry(found: Search, evidence: Evidence, estimates: dict[str, Estimate
     """Name the model's main parameter, which is ω if it has one, if its interval is open at both ends."""
     problem, model = found.problem, found.problem.model
     of_matrix = [name for name in problem.free if model.layout.owners[name] not in model.rates.parameters]
-    main = next(iter([*filter(problem.is_free, model.omega_entries), *of_matrix]), None)
+    main = next(iter([*problem.free_omegas, *of_matrix]), None)
     if main is None or model.omega_varies:
         return None
     if problem.options.se == "none" and evidence.from_proteins:
         return main if (yield from has_flat_profile(problem, found.best, main)) else None
-    estimate, parameter = estimates[main], model.layout.parameters[model.layout.owners[main]]
-    spans_range = (
-        estimate.low is not None
-        and estimate.low <= max(parameter.low, -LARGEST)
-        and (estimate.high or 0) >= parameter.high
-    )
-    return main if estimate.undetermined or spans_range else None
+    estimate, parameter = estimates[main], model.layout.parameter_of(main)
+    reaches_low = estimate.low is not None and estimate.low <= max(parameter.low, -LARGEST)
+    reaches_high = (estimate.high or 0) >= parameter.high
+    return main if estimate.undetermined or (reaches_low and reaches_high) else None

@@ -21,10 +21,7 @@ OPEN_BOUNDS = (1e-8, 1e-6, 1e-4, 0.005, 0.01, 99, 999, 1e6)
 
 
 class Errors(NamedTuple):
-    """Intervals on the scale of each entry's transform.
-
-    The search is updated if they led to a better optimum.
-    """
+    """Intervals in the optimiser's coordinates, and the search, in which they may find a better optimum."""
 
     search: Search
     intervals: dict[str, Interval]

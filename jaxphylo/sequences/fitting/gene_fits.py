@@ -16,7 +16,7 @@ from jaxphylo.sequences.fitting.mixture_search import not_below, search_nested
 from jaxphylo.sequences.fitting.search import Search, search
 from jaxphylo.sequences.foreground import NoContrast
 from jaxphylo.sequences.from_proteins.donors import Donors
-from jaxphylo.sequences.from_proteins.evidence import Evidence, codon_rows, lacks_codons
+from jaxphylo.sequences.from_proteins.evidence import Evidence, codon_sequences, lacks_codons
 from jaxphylo.sequences.from_proteins.model_check import check_model
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.problem import Borrowed, Problem, pose
@@ -63,7 +63,8 @@ class GeneFits:
         chains = {options.name: [options] for options in models}
         for options in models:
             omega = options.substitution.omega
-            if omega and omega.null and not _fixes_omega(options):
+            # With a parameter of ω fixed by the user, the usual null may not be nested in the model.
+            if omega and omega.null and not any(map(options.substitution.is_of_omega, options.fixed)):
                 null = replace(options.under(omega.null), se="none")
                 chains[options.name] = chains.pop(null.name, [null]) + chains[options.name]
         if varying := next((each for each in models if each.substitution.omega_varies), None):
@@ -72,11 +73,12 @@ class GeneFits:
         found = {each.problem.options.name: each for chain in searched for each in chain}
 
         def finished(searched: Search) -> Plan[Solution]:
-            return (yield from self.conclude(searched, (yield from self.evidence(searched))))
+            evidence = yield from self.evidence(searched)
+            return (yield from conclude(searched, evidence, self.alignment, self.tree))
 
         return (yield from together(finished(found[options.name]) for options in models))
 
-    def pose(self, options: Options, tree: Tree | None = None) -> Problem:
+    def _pose(self, options: Options, tree: Tree | None = None) -> Problem:
         dataset = prepare(self.alignment, tree or self._fitted_tree, options, self.cores)
         return pose(replace(dataset, in_large_batch=self._in_large_batch), options, self._borrowed)
 
@@ -84,7 +86,7 @@ class GeneFits:
         self, models: Sequence[Options], tree: Tree | None = None, near: Vector | None = None
     ) -> Plan[list[Search]]:
         """Find the optima of models of one family, each nested in the next."""
-        last = self.pose(models[-1], tree)
+        last = self._pose(models[-1], tree)
         if not last.model.omega_varies:
             start = None if near is None else last.start_near(near, last.dataset.tree.lengths)
             return [(yield from search(last, start, scan_omega=(yield from self._from_proteins(last))))]
@@ -92,13 +94,11 @@ class GeneFits:
         simpler, below, _ = yield from self.simpler(models[-1])
         found = yield from search_nested(problems, last.start_from(simpler, below.point))
         if simpler.model.has_site_classes == last.model.has_site_classes:  # Then it is nested in these.
-            found[0] = yield from not_below(
-                found[0], last.start_from(simpler, below.point, lift=0), below.value
-            )
+            nested = last.start_from(simpler, below.point, lift=0)
+            found[0] = yield from not_below(found[0], nested, below.value)
         for index in range(1, len(found)):
-            found[index] = yield from not_below(
-                found[index], found[index - 1].best.point, found[index - 1].best.value
-            )
+            below = found[index - 1].best
+            found[index] = yield from not_below(found[index], below.point, below.value)
         return found
 
     def simpler(self, options: Options) -> Plan[Search]:
@@ -106,9 +106,8 @@ class GeneFits:
         assert options.substitution.omega
         one_ratio, name = (yield from self.one_ratio(options)), options.substitution.omega.starts_from
         if name not in self._simpler:
-            problem = pose(
-                one_ratio.problem.dataset, replace(options.under(name), restarts=0), self._borrowed
-            )
+            plain = replace(options.under(name), restarts=0)
+            problem = pose(one_ratio.problem.dataset, plain, self._borrowed)
             start = problem.start_from(one_ratio.problem, one_ratio.best.point)
             (self._simpler[name],) = yield from search_nested([problem], start)
         return self._simpler[name]
@@ -116,26 +115,23 @@ class GeneFits:
     def one_ratio(self, options: Options) -> Plan[Search]:
         """Fit one ω: fully as the null of a branch model, and roughly as the start of a mixture."""
         if "M0" not in self._simpler:
-            problem = self.pose(options.under("M0"))
+            problem = self._pose(options.under("M0"))
             if options.substitution.has_site_classes:
                 found = Search(problem, (yield from _with_moderate_omega(problem).optimum(tolerance=ROUGH)))
             else:
-                found = yield from search(
-                    problem, scan_omega=not self.donors and lacks_codons(problem.dataset)
-                )
+                from_proteins = not self.donors and lacks_codons(problem.dataset)
+                found = yield from search(problem, scan_omega=from_proteins)
             self._simpler["M0"] = found
         return self._simpler["M0"]
 
     def evidence(self, found: Search) -> Plan[Evidence]:
         """Find what ω rests on, and check the model if that is proteins."""
-        problem, evidence = found.problem, Evidence(self.donors)
-        if not problem.model.omega_varies and not any(map(problem.is_free, problem.model.omega_entries)):
-            return evidence
+        problem = found.problem
+        if not problem.model.omega_varies and not problem.free_omegas:
+            return Evidence(self.donors)
         each_branch = problem.model.omega is not None and problem.model.omega.by_branch == "each"
-        is_mixed = not each_branch and codon_rows(problem.dataset) is not None
-        evidence = evidence._replace(
-            from_proteins=(yield from self._from_proteins(problem)), is_mixed=is_mixed
-        )
+        is_mixed = not each_branch and codon_sequences(problem.dataset) is not None
+        evidence = Evidence(self.donors, (yield from self._from_proteins(problem)), is_mixed)
         if evidence.needs_check and problem.dataset.changes.any():
             evidence = evidence._replace(doubt=(yield from check_model(problem, found.best)))
         with_intervals = problem.options.se != "none" or evidence.needs_intervals
@@ -143,15 +139,12 @@ class GeneFits:
             evidence = evidence._replace(codons_alone=(yield from self._fit_codons(problem, with_intervals)))
         return evidence
 
-    def conclude(self, found: Search, evidence: Evidence) -> Plan[Solution]:
-        return conclude(found, evidence, self.alignment, self.tree)
-
     def _from_proteins(self, problem: Problem) -> Plan[bool]:
         """Tell whether some free ω has nothing but proteins to go on."""
         if self.donors:
             return False
         if not problem.model.omega_varies:
-            if not any(map(problem.is_free, problem.model.omega_entries)):
+            if not problem.free_omegas:
                 return False
             if alone := (yield from self._fit_codons(problem, problem.options.se != "none")):
                 return alone.status == "undetermined"
@@ -163,25 +156,16 @@ class GeneFits:
         if key not in self._codons_alone:
             result = None
             with suppress(NoContrast):
-                if rows := codon_rows(problem.dataset):
+                if codons := codon_sequences(problem.dataset):
                     options = replace(problem.options, se=se, foreground=None)
-                    result = (yield from GeneFits(rows, problem.dataset.tree).fit(options)).result
+                    result = (yield from GeneFits(codons, problem.dataset.tree).fit(options)).result
             self._codons_alone[key] = result
         return self._codons_alone[key]
 
 
-def _fixes_omega(options: Options) -> bool:
-    """Tell whether the user fixed a parameter of ω, so that the usual null may not be nested in the model."""
-    model = options.substitution
-    return any(model.layout.owners.get(name) in model.omega_parameters for name in options.fixed)
-
-
 def _with_moderate_omega(problem: Problem) -> Problem:
     """Narrow ω's range. Real proteins can send it to a bound, from where no mixture finds its way back."""
-    low, high, index = (
-        problem.settings.low.copy(),
-        problem.settings.high.copy(),
-        problem.index(problem.model.omega_entries[0]),
-    )
+    low, high = problem.settings.low.copy(), problem.settings.high.copy()
+    index = problem.index(problem.model.omega_entries[0])
     low[index], high[index] = np.clip(np.log(STARTING_OMEGAS), low[index], high[index])
     return replace(problem, optimisation=problem.optimisation.changed(low=low, high=high))

@@ -8,6 +8,7 @@ from jaxtyping import Bool
 from jaxphylo.inference.intervals import DROP_95
 from jaxphylo.inference.lbfgs import Optimum
 from jaxphylo.inference.optimise import Vector
+from jaxphylo.models.parameters import with_coordinate
 from jaxphylo.models.process import Unit
 from jaxphylo.runtime.jobs import Plan
 from jaxphylo.sequences.foreground import branch_name
@@ -43,7 +44,7 @@ def find_saturation(problem: Problem, best: Optimum, omegas: list[str]) -> Plan[
         return Saturation(_names(problem, (yield from _saturated_in_ds(problem, best, omegas, free))))
     saturated |= yield from _are_saturated(problem, best, free & ~suspects & (changes > 0.2))
     # Sequences whose synonymous sites alone are saturated are still plainly related.
-    joining = _between_joined_rows(problem, saturated & (changes > 1))
+    joining = _between_joined(problem, saturated & (changes > 1))
     remaining = (problem.lengths(best.point) * sites)[joining].sum()
     return Saturation(_names(problem, saturated), bool(remaining < 0.5))
 
@@ -78,19 +79,15 @@ def _are_saturated(
     problem: Problem, best: Optimum, tested: Bool[np.ndarray, " branches"]
 ) -> Plan[Bool[np.ndarray, " branches"]]:
     """Mark the tested branches that cost little lnL when made as long as they can be."""
-    places = np.flatnonzero(tested) + problem.first_branch
-    longest = (
-        np.where(np.arange(len(best.point)) == place, problem.settings.high, best.point) for place in places
-    )
-    trials = (yield list(map(problem.optimisation.at, longest))) if len(places) else []
+    places = (np.flatnonzero(tested) + problem.first_branch).tolist()
+    longest = (with_coordinate(best.point, place, problem.settings.high) for place in places)
+    trials = (yield list(map(problem.optimisation.at, longest))) if places else []
     saturated = np.zeros(len(tested), bool)
     saturated[tested] = [trial.value > best.value - LEAST_SIGNAL for trial in trials]
     return saturated
 
 
-def _between_joined_rows(
-    problem: Problem, cut: Bool[np.ndarray, " branches"]
-) -> Bool[np.ndarray, " branches"]:
+def _between_joined(problem: Problem, cut: Bool[np.ndarray, " branches"]) -> Bool[np.ndarray, " branches"]:
     """Mark the branches that still have tips with data on both sides, once the tree is cut at those."""
     dataset, tree = problem.dataset, problem.dataset.tree
     joined = ~cut[dataset.carriers]
@@ -121,18 +118,17 @@ def idle_parameters(problem: Problem, point: Vector) -> list[str]:
             return not has_changes.all() and len(np.unique(choice[:, has_changes], axis=0)) < len(choice)
         if in_use.all():
             return False
-        moved = problem.bound.at(point + (np.arange(len(point)) == index))
+        moved = problem.bound.at(with_coordinate(point, index, point + 1))
         return not (moved.process.omegas != state.process.omegas)[in_use].any()
 
-    own = problem.model.layout.places(*omega.parameters)
-    return [name for name in problem.free if problem.index(name) in own and is_idle(problem.index(name))]
+    return [name for name in problem.free if problem.model.is_of_omega(name) and is_idle(problem.index(name))]
 
 
 def has_flat_profile(problem: Problem, best: Optimum, name: str) -> Plan[bool]:
     """Tell whether the 95% interval is open at both ends, without the cost of finding its ends."""
     index, (_, _, low, high, *_) = problem.index(name), problem.settings
     for bound in (high, low):
-        start = np.where(np.arange(len(best.point)) == index, bound, best.point)
+        start = with_coordinate(best.point, index, bound)
         (at_bound,) = yield [problem.optimisation.fixing(index, start, budget=1)]
         if at_bound.value + 3 * at_bound.gain < best.value - 4 * DROP_95:
             return False

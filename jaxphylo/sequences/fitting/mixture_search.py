@@ -105,9 +105,8 @@ def _search_on_tree(problem: Problem, point: Vector) -> Plan[Search]:
     """Optimise every start roughly on the tree, and finish the best."""
     lengths = problem.tree_at(point).lengths
     starts = [problem.start_near(problem.within(each), lengths) for each in _starts(problem, point)]
-    rough = yield from together(
-        problem.optimum(each, 1e-3) for each in (point, *problem.random_starts(), *starts)
-    )
+    starts = [point, *problem.random_starts(), *starts]
+    rough = yield from together(problem.optimum(each, 1e-3) for each in starts)
     best = yield from problem.optimum(best_of(rough).point)
     best = best._replace(evaluations=best.evaluations + sum(each.evaluations for each in rough))
     return Search(problem, (yield from try_bounds(problem, best)), tuple(rough))
@@ -146,9 +145,8 @@ def _surrogate(problem: Problem, point: Vector, table: LnLTable) -> Optimisation
     state, scale = problem.bound.at(point), problem.index(SCALE)
     # With fixed lengths, a higher mean ω means less time on each branch.
     ratio = state.fluxes[1] / state.fluxes[0] if problem.options.fix_branches else 0.0
-    mixture = Mixture(
-        omega.constants, omega.choice, np.array(ratio), np.array(1 + ratio * state.mean_omegas[-1])
-    )
+    mean_rate = 1 + ratio * state.mean_omegas[-1]
+    mixture = Mixture(omega.constants, omega.choice, np.array(ratio), np.array(mean_rate))
     own_scales, rate_scale, reach = np.where(scales > 0, 0.3, 0), 0.05, np.array([-1, 1]) * FARTHEST_RATE
     if omega.by_branch:
         # The table has ω₀ in its background.
@@ -211,9 +209,8 @@ def _on_tree(
     if problem.free_branches.any():
         wanted = problem.bound.at(point).process.times * np.exp(log_factor * _varying(problem))
         start[first:] = 1
-        start[first:] = np.maximum(
-            np.sqrt(wanted / problem.bound.at(start).process.times), 0.1 * scales[first:]
-        )
+        roots = np.sqrt(wanted / problem.bound.at(start).process.times)
+        start[first:] = np.maximum(roots, 0.1 * scales[first:])
     start[problem.index(SCALE)] += log_factor
     free = np.flatnonzero(surrogate.settings.scales[:-1])
     nudged = optimum.point + 1e-3 * np.eye(len(optimum.point))[free]

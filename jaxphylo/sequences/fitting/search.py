@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxphylo.inference.lbfgs import Optimum
 from jaxphylo.inference.optimise import Vector, best_of
+from jaxphylo.models.parameters import with_coordinate
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.sequences.fitting.short_branches import try_other_placements
 from jaxphylo.sequences.from_proteins.omega_scan import other_omega_optima
@@ -57,9 +58,8 @@ def try_bounds(problem: Problem, best: Optimum) -> Plan[Optimum]:
     for _ in range(MOST_ROUNDS):
         if not (points := list(_points_on_bounds(problem, best))):
             break
-        trials = yield [
-            problem.optimisation.at(point).changed(tolerance=problem.tolerance) for point in points
-        ]
+        optimisation = problem.optimisation.changed(tolerance=problem.tolerance)
+        trials = yield list(map(optimisation.at, points))
         spent += len(trials)
         # Where lnL slopes back from the bound, the optimum lies short of it.
         promising = [
@@ -89,7 +89,7 @@ def _points_on_bounds(problem: Problem, best: Optimum) -> Iterator[Vector]:
         far_out = FAR_OUT_IN_MIXTURE if each.owner in model.mixture_parameters else FAR_OUT
         heading_out = place * np.sign(slope) > far_out and abs(slope) > LEAST_SLOPE
         if scales[index] and heading_out and place != bound and each.transform != "linear":
-            yield np.where(np.arange(len(scales)) == index, bound, best.point)
+            yield with_coordinate(best.point, index, bound)
     if model.omega and (ridge := model.layout.places(*model.omega.ridge)):
         slope = best.gradient[ridge].sum()
         room = np.abs((high if slope > 0 else low)[ridge] - best.point[ridge]).min()

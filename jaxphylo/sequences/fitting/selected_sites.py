@@ -15,6 +15,7 @@ from jaxphylo.sequences.problem import Problem
 
 
 def selected_sites(problem: Problem, point: Vector, grid: Grid) -> Plan[Sites]:
+    """Compute each site's posterior of ω, averaged over the grid."""
     logs, counts = yield from tabulate(problem, point, grid.backgrounds, grid.omegas)
     working_bytes = grid.weights.nbytes + (1 << 12) * len(counts)
     (posterior,) = yield [Job(averaging, (), (grid.weights, logs, counts), working_bytes)]

@@ -24,44 +24,36 @@ def undetermined_by_data(problem: Problem, evidence: Evidence, saturation: Satur
     """Find the entries that these sequences cannot give, whatever their intervals would say."""
     dataset, model, free = problem.dataset, problem.model, tuple(problem.free)
     if free and not dataset.changes.any() and not (evidence.donors or problem.options.fix_branches):
-        return Undetermined(
-            free, "The rows do not differ, so they say nothing about the model. Add more distant rows."
-        )
+        reason = "The sequences do not differ, so they say nothing about the model. Add more distant ones."
+        return Undetermined(free, reason)
     if saturation.unrelated:
         return Undetermined(
             free,
-            "The rows that differ are no more alike than unrelated ones, so they say nothing about the model "
-            "or the tree. Check that they are aligned homologues, or add closer relatives.",
+            "The sequences that differ are no more alike than unrelated ones, so they say nothing about the "
+            "model or the tree. Check that they are aligned homologues, or add closer relatives.",
         )
     if evidence.from_proteins and evidence.doubt:
         remedy = REMEDY
-        if dataset.between_resolved_rows.any() and len(dataset.groups.names) > 1:
-            remedy = "Add a codon row on each side of the foreground."
+        if dataset.between_resolved.any() and len(dataset.groups.names) > 1:
+            remedy = "Add a codon sequence on each side of the foreground."
         return Undetermined(
-            tuple(
-                name
-                for name in free
-                if name in model.omega_entries or model.layout.owners[name] in model.omega_parameters
-            ),
+            tuple(name for name in free if name in model.omega_entries or model.is_of_omega(name)),
             f"These proteins do not determine ω: {evidence.doubt}, which misleads the estimate. {remedy}",
         )
     return Undetermined()
 
 
 def with_flat_profile(entry: str, evidence: Evidence) -> Undetermined:
-    remedy = REMEDY if evidence.from_proteins else "Add sites or rows."
-    return Undetermined(
-        (entry,), f"These data do not determine {entry}: no value fits much worse than the best. {remedy}"
-    )
+    """Give the reason for an entry whose interval is open at both ends."""
+    remedy = REMEDY if evidence.from_proteins else "Add sites or sequences."
+    reason = f"These data do not determine {entry}: no value fits much worse than the best. {remedy}"
+    return Undetermined((entry,), reason)
 
 
 def status_of(
     problem: Problem, best: Optimum, undetermined: Undetermined, saturation: Saturation, idle: list[str]
 ) -> tuple[Status, str]:
-    """Return the status, from the first rule that applies, and its message.
-
-    No change depends on the `idle`.
-    """
+    """Return the status and message of the first rule that applies. The `idle` entries are passed over."""
     if not best.converged and not saturation.unrelated:
         return "not_converged", "The optimiser stopped short of the optimum. Try --restarts 10."
     if undetermined.reason:
@@ -69,7 +61,7 @@ def status_of(
     if saturation.branches:
         return "boundary", (
             f"The branch to {first_few(saturation.branches)} could be of any greater length, so the tree's "
-            "length and dS mean little. Check those rows' alignment, or add closer relatives."
+            "length and dS mean little. Check those sequences' alignment, or add closer relatives."
         )
     for name in problem.free:
         if name not in idle and (side := _bound_reached(problem, name, best.point[problem.index(name)])):
@@ -82,10 +74,8 @@ def _bound_reached(problem: Problem, name: str, place: float) -> str | None:
     model = problem.model
     coordinate = model.layout.coordinates[problem.index(name)]
     # A class of sites is often empty or at an end of its range, and so is a state's frequency.
-    is_of_classes = coordinate.owner in model.mixture_parameters
-    if coordinate.transform == "simplex" or (
-        is_of_classes and (name not in model.omega_entries or place < HIGHEST_ORDINARY)
-    ):
+    is_ordinary = name not in model.omega_entries or place < HIGHEST_ORDINARY
+    if coordinate.transform == "simplex" or (coordinate.owner in model.mixture_parameters and is_ordinary):
         return None
     nearness = 0.01 * min(1, coordinate.high - coordinate.low)
     if coordinate.high - place < nearness:

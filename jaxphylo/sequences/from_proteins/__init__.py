@@ -1,1 +1,1 @@
-"""What it takes to estimate ω where rows are proteins."""
+"""What it takes to estimate ω where sequences are proteins."""

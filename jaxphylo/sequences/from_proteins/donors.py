@@ -52,7 +52,7 @@ class Donors:
         if lacking := sorted(species - set(self.ds_tree.tip_names)):
             raise InputError(
                 f"{alignment.source}: no donor has {first_few(lacking)}, so there is no dS to borrow. "
-                "Add a donor that has every such species, or remove those rows."
+                "Add a donor that has every such species, or remove those sequences."
             )
         for one in sorted(species):
             if apart := species.difference(*(gene for gene in self.species_of_genes if one in gene)):
@@ -88,10 +88,7 @@ class Donors:
 
 
 def read_donors(donors: DonorsLike, options: Options) -> list[Alignment]:
-    """Read donors from a folder or a list of alignments.
-
-    A folder's trees, notes and tables are passed over.
-    """
+    """Read donors from a list of alignments, or from a folder, whose other files are passed over."""
     if not options.substitution.omega or options.fix_branches:
         raise InputError(
             "--donors sets the branch lengths of a model with ω. Drop --fix-branches or the other model."
@@ -105,22 +102,22 @@ def read_donors(donors: DonorsLike, options: Options) -> list[Alignment]:
 
 def fit_donors(alignments: Sequence[Alignment], tree: Tree, options: Options, cores: int) -> Plan[Donors]:
     """Estimate dS on each branch from the donors joined end to end, and how much their own dS scatters."""
-    # A stop that ends a gene is inside the concatenation; each gene's own stops are checked first.
     matrix, scheme = options.substitution.rate_model, options.substitution.freqs
     if scheme in ("free", "model") or not matrix.schemes:
         raise InputError("--donors sets the frequencies too, so they cannot be the model's own or estimated.")
     # dS depends on the matrix, so the donors are fitted with the same one.
     freqs = options.freqs or scheme or matrix.default_scheme
+    # A stop that ends a gene is inside the concatenation; each gene's own stops are checked first.
     plain = Options(Model(matrix, M0), freqs, matrix.space.code, mask_stops=True)
     genes: dict[Alignment, dict[str, str]] = {}
     skipped = []
     for alignment in alignments:
-        rows = _codon_rows_by_species(alignment, tree, options)
-        if len(rows) < 2:
+        sequences = _codons_by_species(alignment, tree, options)
+        if len(sequences) < 2:
             skipped.append(alignment.name)
-        elif rows not in genes.values():  # A gene given twice would hide the scatter among genes.
-            genes[alignment] = rows
-    _require_enough(len(genes), "codon rows for two or more of the tree's tips")
+        elif sequences not in genes.values():  # A gene given twice would hide the scatter among genes.
+            genes[alignment] = sequences
+    _require_enough(len(genes), "codon sequences for two or more of the tree's tips")
 
     joint = pose(prepare(_concatenate(genes.values()), tree, plain, cores), plain)
     best = yield from joint.optimum(tolerance=1e-3)
@@ -128,27 +125,25 @@ def fit_donors(alignments: Sequence[Alignment], tree: Tree, options: Options, co
     ds = np.maximum(joint.lengths(best.point, Unit.DS), 0.1 / joint.dataset.counts.sum())
     ds_tree = replace(joint.dataset.tree.with_lengths(joint.dataset.by_node(ds)), notes=tree.notes)
 
-    def own_log_scale(rows: dict[str, str]) -> Plan[float | None]:
-        problem = pose(
-            prepare(Alignment.from_rows(rows), ds_tree, plain),
-            plain,
-            Borrowed(joint.bound.frequencies, FREE_SCALE),
-        )
+    def own_log_scale(sequences: dict[str, str]) -> Plan[float | None]:
+        dataset = prepare(Alignment.from_rows(sequences), ds_tree, plain)
+        problem = pose(dataset, plain, Borrowed(joint.bound.frequencies, FREE_SCALE))
         own = yield from problem.optimum(tolerance=1e-3)
         # A gene with no synonymous change has no scale.
         synonymous = problem.lengths(own.point) - problem.lengths(own.point, Unit.NONSYNONYMOUS)
         return own.point[problem.index(SCALE)] if synonymous @ problem.dataset.spanning_sites > 0.5 else None
 
-    scales = [
-        scale for scale in (yield from together(map(own_log_scale, genes.values()))) if scale is not None
-    ]
+    found = yield from together(map(own_log_scale, genes.values()))
+    scales = [scale for scale in found if scale is not None]
     _require_enough(len(scales), "synonymous changes")
     spread = float(np.std(scales, ddof=1))
     notes = [
         f"dS is borrowed from {len(genes)} genes. The sd of their log dS, {spread:.2f}, widens ω's interval."
     ]
     if skipped:
-        notes.append(f"Donors without two codon rows on the tree were passed over: {first_few(skipped)}.")
+        notes.append(
+            f"Donors without two codon sequences on the tree were passed over: {first_few(skipped)}."
+        )
     digests = [(alignment.source, alignment.digest) for alignment in genes]
     species = frozenset(map(frozenset, genes.values()))
     return Donors(tree, ds_tree, joint.bound.frequencies, spread, len(scales), species, digests, tuple(notes))
@@ -162,21 +157,20 @@ def _require_enough(count: int, what: str) -> None:
         )
 
 
-def _codon_rows_by_species(alignment: Alignment, tree: Tree, options: Options) -> dict[str, str]:
+def _codons_by_species(alignment: Alignment, tree: Tree, options: Options) -> dict[str, str]:
     if all(map(str.isdecimal, tree.tip_names)) and not any(name[0].isdecimal() for name in alignment.names):
         raise InputError(
-            f"{tree.source}: its tips are row numbers, which name no species across files. "
+            f"{tree.source}: its tips are sequence numbers, which name no species across files. "
             "With --donors, give a tree whose tips have names."
         )
     data = encode(alignment, options.substitution.space, mask_stops=options.mask_stops)
     tips, _ = tips_of_rows(alignment, tree, strict=False)
     usable = (tips >= 0) & data.resolved & data.codes.any(1)
-    return {tree.names[tips[row]]: alignment.rows[row] for row in np.flatnonzero(usable)}
+    return {tree.names[tips[each]]: alignment.rows[each] for each in np.flatnonzero(usable)}
 
 
 def _concatenate(genes: Iterable[dict[str, str]]) -> Alignment:
-    gaps = [(rows, "-" * len(next(iter(rows.values())))) for rows in genes]
-    species = dict.fromkeys(name for rows, _ in gaps for name in rows)
-    return Alignment.from_rows(
-        {name: "".join(rows.get(name, gap) for rows, gap in gaps) for name in species}, "donors"
-    )
+    gaps = [(gene, "-" * len(next(iter(gene.values())))) for gene in genes]
+    species = dict.fromkeys(name for gene, _ in gaps for name in gene)
+    joined = {name: "".join(gene.get(name, gap) for gene, gap in gaps) for name in species}
+    return Alignment.from_rows(joined, "donors")

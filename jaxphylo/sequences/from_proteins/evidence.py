@@ -11,11 +11,13 @@ from jaxphylo.sequences.dataset import Dataset
 from jaxphylo.sequences.from_proteins.donors import Donors
 from jaxphylo.sequences.result import FitResult
 
-REMEDY = "Add codon rows for three or more species, or give `jaxphylo fit --donors` other genes' codons."
+REMEDY = "Add codon sequences for three or more species, or give `jaxphylo fit --donors` other genes' codons."
 
 
 class Evidence(NamedTuple):
-    """`from_proteins` means that neither codons nor donors inform some ω. `is_mixed` means two or more codon
+    """What an estimate of ω rests on.
+
+    `from_proteins` means that neither codons nor donors inform some ω. `is_mixed` means two or more codon
     sequences among proteins, and `codons_alone` is their own fit. `doubt` says why the model fails its check.
     """
 
@@ -27,6 +29,7 @@ class Evidence(NamedTuple):
 
     @property
     def needs_check(self) -> bool:
+        """Whether proteins inform ω enough for the model to need its check."""
         return self.from_proteins or (self.is_mixed and not self.donors)
 
     @property
@@ -44,18 +47,20 @@ class Evidence(NamedTuple):
             if self.doubt or not (alone.low or 0) <= mixed.estimate <= (alone.high or np.inf):
                 ends = [end for each in (mixed, alone) for end in (each.low, each.high) if end is not None]
                 wider[name] = replace(mixed, low=min(ends), high=max(ends))
-        cause = "The model does not fit these rows" if self.doubt else "The proteins and the codons disagree"
-        return wider, f"{cause}, so ω's interval takes in that of the codon rows alone."
+        cause = (
+            "The model does not fit these sequences" if self.doubt else "The proteins and the codons disagree"
+        )
+        return wider, f"{cause}, so ω's interval takes in that of the codon sequences alone."
 
 
-def codon_rows(dataset: Dataset) -> Alignment | None:
+def codon_sequences(dataset: Dataset) -> Alignment | None:
     """Return the codon sequences of a mixed alignment, if there are two."""
     data = dataset.observations
-    rows = np.flatnonzero(data.resolved & data.codes.any(1))
-    return None if data.resolved.all() or len(rows) < 2 else dataset.alignment.select(rows)
+    chosen = np.flatnonzero(data.resolved & data.codes.any(1))
+    return None if data.resolved.all() or len(chosen) < 2 else dataset.alignment.select(chosen)
 
 
 def lacks_codons(dataset: Dataset) -> bool:
     """Tell whether some group of branches has no branch with codons on both its sides."""
     informed, groups = dataset.spanning_sites > 0, dataset.group_of_branch
-    return set(groups[informed & dataset.between_resolved_rows]) != set(groups[informed])
+    return set(groups[informed & dataset.between_resolved]) != set(groups[informed])

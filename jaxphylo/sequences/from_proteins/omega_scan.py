@@ -6,6 +6,7 @@ from jaxtyping import Float
 from jaxphylo.inference.lbfgs import Optimum
 from jaxphylo.inference.optimise import optimise_each
 from jaxphylo.models.omega import OMEGA
+from jaxphylo.models.parameters import with_coordinate
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.sequences.problem import Problem
 
@@ -24,10 +25,10 @@ def other_omega_optima(problem: Problem, best: Optimum) -> Plan[tuple[list[Optim
     def evaluated(logs: np.ndarray) -> Plan[list[Optimum]]:
         logs = np.clip(logs, problem.settings.low[index], problem.settings.high[index])
         logs = logs[np.abs(logs - best.point[index]) > APART]
-        points = np.where(np.arange(len(best.point)) == index, logs[:, None], best.point)
-        return optimise_each(
-            [optimisation.fixing(index, each, budget=1) for each in points], len(COARSE), small=False
-        )
+        trials = [
+            optimisation.fixing(index, with_coordinate(best.point, index, log), budget=1) for log in logs
+        ]
+        return optimise_each(trials, len(COARSE), small=False)
 
     grid = yield from evaluated(COARSE)
     too_low = _interpolated([best, *grid], index, FINE) < best.value - 2 * MARGIN
@@ -58,13 +59,9 @@ def _predicted(point: Optimum) -> float:
 def _interpolated(
     grid: list[Optimum], index: int, logs: Float[np.ndarray, " logs"]
 ) -> Float[np.ndarray, " logs"]:
-    """Evaluate the cubic through the neighbouring points' predicted lnL and slopes.
-
-    It is level beyond the ends.
-    """
-    places, values, slopes = np.array(
-        sorted((s.point[index], _predicted(s), s.gradient[index]) for s in grid)
-    ).T
+    """Evaluate the cubic through the neighbouring points' predicted lnL and slopes, level beyond the ends."""
+    knots = sorted((each.point[index], _predicted(each), each.gradient[index]) for each in grid)
+    places, values, slopes = np.array(knots).T
     position = np.interp(logs, places, np.arange(len(places)))
     left = np.minimum(position.astype(int), len(places) - 2)
     after, before, width = position - left, 1 + left - position, np.diff(places)[left]

@@ -2,19 +2,21 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxphylo.core.status import Record
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted, first_few
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.runtime.scheduler import few_at_a_time
 from jaxphylo.sequences.evolve import simulated_like
+from jaxphylo.sequences.fitting.conclusion import conclude
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.fitting.search import Search
 from jaxphylo.sequences.foreground import MERGED, NoContrast, branch_name, distinct_branches, labelled
-from jaxphylo.sequences.from_proteins.evidence import Evidence, codon_rows
+from jaxphylo.sequences.from_proteins.evidence import Evidence, codon_sequences
 from jaxphylo.sequences.from_proteins.model_check import check_model
 from jaxphylo.sequences.inputs import Gene
 from jaxphylo.sequences.problem import Problem
@@ -24,7 +26,7 @@ from jaxphylo.sequences.selection.tests import LEVEL, TestOptions, holm
 
 BORROWED_BRANCH = (
     "With donors, the branch test gives no verdict: a gene's own dS on a branch differs from theirs, "
-    "and that passes for a change in ω. Use codon rows on both sides of the foreground."
+    "and that passes for a change in ω. Use codon sequences on both sides of the foreground."
 )
 NO_DATA_ACROSS = "No site has data on both sides of the foreground, or of the background."
 _WORST_FIRST = ("undetermined", "not_converged", "boundary", "converged")
@@ -58,11 +60,10 @@ def _strongest(fits: GeneFits, options: TestOptions) -> Plan[tuple[_Pair, dict[s
         best[:] = [max([*best, pair], key=lambda each: each.statistic)]
         return pair.statistic
 
-    branches = distinct_branches(tree, options.alternative.substitution.rate_model.properties.reversible)
+    branches = distinct_branches(tree, options.alternative.substitution.is_reversible)
     statistics = yield from few_at_a_time(map(statistic, branches))
-    return best[0], {
-        branch_name(tree, nodes[0]): each for nodes, each in zip(branches, statistics, strict=True)
-    }
+    names = [branch_name(tree, nodes[0]) for nodes in branches]
+    return best[0], dict(zip(names, statistics, strict=True))
 
 
 def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
@@ -71,12 +72,8 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     pair, by_branch = yield from _strongest(fits, options)
     problem = pair.alternative.problem
     evidence = yield from fits.evidence(pair.alternative)
-    solutions = yield from together(
-        [
-            fits.conclude(pair.null, evidence._replace(codons_alone=None)),
-            fits.conclude(pair.alternative, evidence),
-        ]
-    )
+    both = ((pair.null, evidence._replace(codons_alone=None)), (pair.alternative, evidence))
+    solutions = yield from together(conclude(*each, fits.alignment, fits.tree) for each in both)
     null, alternative = (each.result for each in solutions)
     worst = min(alternative, null, key=lambda fit: _WORST_FIRST.index(fit.status))
     status, message = worst.status, worst.message
@@ -89,25 +86,19 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     statistic = max(2 * ((alternative.lnL or 0) - (null.lnL or 0)), 0.0)
     reference = options.reference(len(problem.dataset.groups.names))
     p, against = reference.p(statistic), str(reference)
-    branches: list[dict[str, Any]] = []
+    branches: list[Record] = []
     if by_branch:
         raw = list(map(reference.p, by_branch.values()))
-        columns = zip(by_branch, by_branch.values(), raw, holm(raw).tolist(), strict=True)
-        branches = [
-            dict(zip(("branch", "statistic", "p", "corrected_p"), row, strict=True)) for row in columns
-        ]
+        for (name, value), own, corrected in zip(by_branch.items(), raw, holm(raw).tolist(), strict=True):
+            branches.append({"branch": name, "statistic": value, "p": own, "corrected_p": corrected})
         p, against = min(p * len(raw), 1.0), f"{against}, with Holm's correction for {len(raw)} branches"
     if options.bootstrap and status != "undetermined":
         p = yield from _bootstrap(fits, options, pair, statistic)
         against = f"{counted(options.bootstrap, 'data set')} simulated under the null"
         if p == 1 / (1 + options.bootstrap):
             message = message or "No simulation came as far, so p is only a bound."
-    if (
-        status != "undetermined"
-        and p < LEVEL
-        and not fits.donors
-        and (why := (yield from _unsupported(pair, options, evidence)))
-    ):
+    rejects = status != "undetermined" and p < LEVEL
+    if rejects and not fits.donors and (why := (yield from _unsupported(pair, options, evidence))):
         status, message = "undetermined", why
     given = None if status == "undetermined" else p
     notes = (yield from fits.one_ratio(options.alternative)).problem.dataset.notes + alternative.notes
@@ -151,18 +142,18 @@ def _foreground(problem: Problem) -> str:
 def _unsupported(pair: _Pair, options: TestOptions, evidence: Evidence) -> Plan[str]:
     """Say why a rejection from mixed sequences cannot be trusted, if so: real proteins mimic selection."""
     problem, best, _ = pair.alternative
-    if not (rows := codon_rows(problem.dataset)):
+    if not (codons := codon_sequences(problem.dataset)):
         return ""
     alone = replace(options, each_branch=False, fitting=options.fitting | {"foreground": None, "se": "none"})
     with suppress(NoContrast):
-        own = yield from _pair(GeneFits(rows, problem.dataset.tree), alone)
+        own = yield from _pair(GeneFits(codons, problem.dataset.tree), alone)
         if options.reference(len(own.alternative.problem.dataset.groups.names)).p(own.statistic) < LEVEL:
             return ""
     doubt = evidence.doubt if evidence.needs_check else (yield from check_model(problem, best))
     if doubt:
         return (
-            f"The codon rows alone do not reject the null, and the proteins cannot be relied on to: "
-            f"{doubt}. Add codon rows."
+            "The codon sequences alone do not reject the null, and the proteins cannot be relied on to: "
+            f"{doubt}. Add codon sequences."
         )
     return ""
 

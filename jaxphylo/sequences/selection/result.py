@@ -72,10 +72,14 @@ class SelectionResult(Shown):
 
     @property
     def verdict(self) -> str | None:
-        return None if self.q is None else self.finding if self.q < LEVEL else NOTHING
+        """What the test found at q < 0.05, or None where it can give no verdict."""
+        if self.q is None:
+            return None
+        return self.finding if self.q < LEVEL else NOTHING
 
     @property
     def sites(self) -> Sites | None:
+        """Each site's posterior under the alternative, if the test has a p value."""
         return self.alternative.sites if self.alternative and self.p is not None else None
 
     def _values(self, *keys: str) -> Record:
@@ -106,6 +110,7 @@ class SelectionResult(Shown):
         return row | {"message": self.message}
 
     def to_frame(self) -> "DataFrame":
+        """Return one row, with the columns of `selection_many`'s table."""
         return data_frame([self.to_row()])
 
     def plot(self) -> "Figure":
@@ -160,13 +165,16 @@ class SelectionResults(Shown, list[SelectionResult]):
 
     @classmethod
     def from_dicts(cls, records: Iterable[Record]) -> "SelectionResults":
+        """Rebuild a batch from each test's `to_dict`, and correct it."""
         return cls.corrected(map(SelectionResult.from_dict, records))
 
     @property
     def plottable(self) -> bool:
+        """Whether `plot` has anything to draw."""
         return any(each.p is not None for each in self)
 
     def to_frame(self) -> "DataFrame":
+        """Tabulate the tests, one to a row."""
         return data_frame([result.to_row() for result in self])
 
     def plot(self) -> "Figure":

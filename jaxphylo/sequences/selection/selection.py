@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from jaxphylo.io.convert import AlignmentLike, TreeLike
@@ -51,11 +52,5 @@ def stream_tests(
         record = fit.provenance | {"options": options.record()}
         return SelectionResult(fit.name, "failed", fit.message, str(options.test), provenance=record)
 
-    return stream_genes(
-        lambda gene: compare_models(gene, options),
-        alignments,
-        tree,
-        options.alternative,
-        given.donors,
-        failed if keep_going else None,
-    )
+    analyse, on_failure = partial(compare_models, options=options), failed if keep_going else None
+    return stream_genes(analyse, alignments, tree, options.alternative, given.donors, on_failure)

@@ -33,6 +33,7 @@ class Reference(NamedTuple):
     weight: float = 1.0
 
     def p(self, statistic: float) -> float:
+        """Return the p value of a likelihood ratio statistic."""
         from scipy.special import chdtrc
 
         return self.weight * float(chdtrc(self.freedom, statistic)) if statistic > 1e-3 else 1.0
@@ -63,23 +64,15 @@ class TestOptions(ComparisonOptions):
         if self.each_branch and (self.fitting.get("foreground") or not test.startswith("branch")):
             raise InputError("--each-branch is for the tests branch and branch-site, without --foreground.")
         null, alternative = TESTS[test]
-        given = Options(
-            **{key: self.fitting[key] for key in ("model", "code") if key in self.fitting}
-        ).substitution
+        of_model = {key: self.fitting[key] for key in ("model", "code") if key in self.fitting}
+        given = Options(**of_model).substitution
         if given.omega_varies:
             raise InputError(f"selection fits two models of ω. Choose them with --test: {', '.join(TESTS)}.")
         model = replace(given, omega=OMEGA_DISTRIBUTIONS[alternative])
-        others = [name for name in model.estimated if model.layout.owners[name] not in model.omega_parameters]
+        others = first_few([name for name in model.estimated if not model.is_of_omega(name)]) or "the matrix"
         for name in as_mapping("fix", self.fitting.get("fix")):
-            if (
-                name in model.omega_parameters
-                or model.layout.owners.get(name) in model.omega_parameters
-                or str(name).startswith("omega")
-            ):
-                raise InputError(
-                    f"--fix {name}: a test can fix only {first_few(others) or 'the matrix'}. To fix others, "
-                    f"use fit."
-                )
+            if name in model.omega_parameters or model.is_of_omega(name) or str(name).startswith("omega"):
+                raise InputError(f"--fix {name}: a test can fix only {others}. To fix others, use fit.")
         changes: Record = {"model": model, "se": self.fitting.get("se") or "none"}
         options = Options(**self.fitting | changes)
         for name, value in (("test", test), ("alternative", options), ("null", options.under(null))):
@@ -94,16 +87,19 @@ class TestOptions(ComparisonOptions):
         return special.get(str(self.test), Reference(2))
 
     def record(self) -> Record:
+        """Return the options as plain values, for a result's provenance."""
         return vars(ComparisonOptions.of(self)) | self.alternative.record()
 
 
 def benjamini_hochberg(p: Sequence[float]) -> Float[np.ndarray, " tests"]:
+    """Adjust p values to control the false discovery rate."""
     order, q = np.argsort(p)[::-1], np.empty(len(p))
     q[order] = np.minimum.accumulate(np.take(p, order) * len(p) / np.arange(len(p), 0, -1))
     return q
 
 
 def holm(p: Sequence[float]) -> Float[np.ndarray, " tests"]:
+    """Adjust p values to control the family-wise error rate."""
     order, adjusted = np.argsort(p), np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(np.take(p, order) * np.arange(len(p), 0, -1))
     return np.minimum(adjusted, 1)

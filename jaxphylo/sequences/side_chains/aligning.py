@@ -15,16 +15,17 @@ from jaxphylo.core.protein import Protein
 # Kalign's accurate mode gains 0.03 in F1 on HOMSTRAD, and takes ten times as long.
 MOST_IN_ACCURATE_MODE = 500
 
-TokenRows = dict[str, list[str]]
+# Each aligned sequence's tokens, by name.
+Sequences = dict[str, list[str]]
 
 
-def aligned_rows(proteins: Sequence[Protein], given: TokenRows) -> TokenRows:
+def add_to_alignment(proteins: Sequence[Protein], given: Sequences) -> Sequences:
     """Add the proteins to the `given` alignment, which may be empty, and may gain columns."""
-    residues = {name: [token for token in row if token != "-"] for name, row in given.items()}
-    residues = {name: row for name, row in residues.items() if row}
+    residues = {name: [token for token in each if token != "-"] for name, each in given.items()}
+    residues = {name: each for name, each in residues.items() if each}
     residues |= {protein.name: list(protein.sequence) for protein in proteins}
     gapped = dict(zip(residues, _kalign(list(map(_letters, residues.values()))), strict=True))
-    places = {name: _columns(row) for name, row in gapped.items()}
+    places = {name: _columns(each) for name, each in gapped.items()}
     width = len(gapped[proteins[0].name])
     new = {protein.name: _spread(protein.sequence, places[protein.name], width) for protein in proteins}
     if not given:
@@ -37,10 +38,10 @@ def aligned_rows(proteins: Sequence[Protein], given: TokenRows) -> TokenRows:
         shared[_columns(given[name]), places[name]] += 1
     columns = best_columns(shared - 0.5)
     old_places, new_places = (np.flatnonzero(columns != gap) for gap in (INSERT, DELETE))
-    merged = {name: _spread(row, old_places, len(columns)) for name, row in given.items()}
-    merged |= {name: _spread(row, new_places, len(columns)) for name, row in new.items()}
+    merged = {name: _spread(each, old_places, len(columns)) for name, each in given.items()}
+    merged |= {name: _spread(each, new_places, len(columns)) for name, each in new.items()}
     kept = sorted({*old_places, *(column for name in new for column in _columns(merged[name]))})
-    return {name: [row[column] for column in kept] for name, row in merged.items()}
+    return {name: [each[column] for column in kept] for name, each in merged.items()}
 
 
 def _kalign(sequences: list[str]) -> list[str]:
@@ -51,8 +52,8 @@ def _kalign(sequences: list[str]) -> list[str]:
         import kalign
     except ImportError:
         raise InputError(
-            "Aligning needs Kalign, which has no wheel for this platform. Give --alignment with a row for "
-            "every protein, or build Kalign with: pip install kalign-python"
+            "Aligning needs Kalign, which has no wheel for this platform. Give --alignment with every "
+            "protein in it, or build Kalign with: pip install kalign-python"
         ) from None
     mode = "accurate" if len(sequences) <= MOST_IN_ACCURATE_MODE else "fast"
     with warnings.catch_warnings():
@@ -64,13 +65,13 @@ def _letters(tokens: Iterable[str]) -> str:
     return re.sub("[JOU?*]", "X", "".join(token[0] for token in tokens))
 
 
-def _columns(row: Sequence[str]) -> Int[np.ndarray, " residues"]:
-    return np.flatnonzero([token != "-" for token in row])
+def _columns(tokens: Sequence[str]) -> Int[np.ndarray, " residues"]:
+    return np.flatnonzero([token != "-" for token in tokens])
 
 
 def _spread(tokens: Sequence[str], columns: Int[np.ndarray, " tokens"], width: int) -> list[str]:
-    """Put the tokens in these columns of a row of gaps."""
-    row = ["-"] * width
+    """Put the tokens in these columns of a sequence of gaps."""
+    spread = ["-"] * width
     for column, token in zip(columns, tokens, strict=True):
-        row[column] = token
-    return row
+        spread[column] = token
+    return spread

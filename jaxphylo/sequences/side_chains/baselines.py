@@ -10,22 +10,24 @@ UNKNOWN = -1
 
 
 def baseline_scores(
-    states: Int[np.ndarray, "rows sites"],
+    states: Int[np.ndarray, "sequences sites"],
     counts: Float[np.ndarray, "sites states"],
-    row: int,
-    distances: Float[np.ndarray, " rows"],
+    sequence: int,
+    distances: Float[np.ndarray, " sequences"],
     frequencies: Float[np.ndarray, " states"],
 ) -> dict[str, Float[np.ndarray, " observed"]]:
-    """Compute the probability that each baseline gets each observed rotamer of sequence `row` right.
+    """Compute the probability that each baseline gets each observed rotamer of one sequence right.
 
     `counts` is of all the sequences' states, and `distances` is from this one.
     """
-    sites = np.flatnonzero(states[row] != UNKNOWN)
-    truth, same = states[row, sites], rotamer_space().same_amino_acid
+    sites = np.flatnonzero(states[sequence] != UNKNOWN)
+    truth, same = states[sequence, sites], rotamer_space().same_amino_acid
     candidates = same[truth]
     relative = frequencies[truth] / (candidates @ frequencies)
     votes = counts[sites] - np.eye(len(same))[truth] + frequencies / 2
-    others = [i for i in np.argsort(distances, kind="stable") if i != row and (states[i] != UNKNOWN).any()]
+    others = [
+        i for i in np.argsort(distances, kind="stable") if i != sequence and (states[i] != UNKNOWN).any()
+    ]
 
     def from_neighbour(rank: int) -> np.ndarray:
         if rank >= len(others):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ from jaxphylo.sequences.side_chains.baselines import UNKNOWN, baseline_scores
 from jaxphylo.sequences.side_chains.result import Prediction, SideChainResult
 from jaxphylo.sequences.tree_search import search_tree
 
-# A row is predicted with frequencies from the other folds, so that its own rotamers have no say.
+# A sequence is predicted with frequencies from the other folds, so that its own rotamers have no say.
 FOLDS = 5
 # Identical sequences still differ in their side chains.
 SHORTEST_BRANCH = 0.002
@@ -60,9 +61,8 @@ def sidechains(
     given = SideChainOptions(model=model, **options)
     checked = Options.of(given)
     gene = Gene(as_alignment(alignment, read_as=given.read_as), None if tree is None else as_tree(tree))
-    return run(
-        predict_side_chains(gene, checked, given.leave_one_out or given.mask_nearest, given.mask_nearest)
-    )
+    leave_one_out = given.leave_one_out or given.mask_nearest
+    return run(predict_side_chains(gene, checked, leave_one_out, given.mask_nearest))
 
 
 def amino_acid_tree(gene: Gene, asked: Options) -> Plan[Tree]:
@@ -86,6 +86,7 @@ def amino_acid_tree(gene: Gene, asked: Options) -> Plan[Tree]:
 def predict_side_chains(
     gene: Gene, options: Options, leave_one_out: bool, mask_nearest: bool = False
 ) -> Plan[SideChainResult]:
+    """Do the work of `sidechains`, with checked options."""
     model, alignment = options.substitution.rate_model, gene.alignment
     if model.space != rotamer_space() or options.substitution.estimated or model.frequencies is None:
         raise InputError(
@@ -97,25 +98,19 @@ def predict_side_chains(
     known, notes = family.structures, list(family.dataset.notes)
     if not len(known):
         if leave_one_out:
-            raise InputError(f"{alignment.source}: no row has rotamers, so there is nothing to leave out.")
-        notes.append("No row has rotamers, so these predictions rest on the amino acids alone.")
+            raise InputError(
+                f"{alignment.source}: no sequence has rotamers, so there is nothing to leave out."
+            )
+        notes.append("No sequence has rotamers, so these predictions rest on the amino acids alone.")
     count = min(FOLDS, len(known)) if leave_one_out else 0
     if mask_nearest:
         count = len(known)
     folds = [known[fold::count] for fold in range(count)]
-    new, *held_out = yield from together(
-        [
-            family.predict(np.arange(len(tree.tips)), held_out=False),
-            *(
-                family.predict(tips, True, family.nearest(tips[0]) if mask_nearest else None)
-                for tips in folds
-            ),
-        ]
-    )
-    row_of = {name: row for row, name in enumerate(alignment.names)}
-    predictions = sorted(
-        [*new, *(each for fold in held_out for each in fold)], key=lambda p: (row_of[p.name], p.site)
-    )
+    plans = [family.predict(np.arange(len(tree.tips)), held_out=False)]
+    plans += [family.predict(tips, True, family.nearest(tips[0]) if mask_nearest else None) for tips in folds]
+    new, *held_out = yield from together(plans)
+    place = {name: place for place, name in enumerate(alignment.names)}
+    predictions = sorted(chain(new, *held_out), key=lambda each: (place[each.name], each.site))
     settings = options.record() | {"leave_one_out": leave_one_out, "mask_nearest": mask_nearest}
     return SideChainResult(
         alignment.name,
@@ -133,14 +128,14 @@ def predict_side_chains(
 
 @dataclass(frozen=True, eq=False)
 class _Family:
-    """Rows are in the order of the tree's tips."""
+    """An alignment of rotamers, with its sequences in the order of the tree's tips."""
 
     dataset: Dataset
     options: Options
 
     @cached_property
     def codes(self) -> Int[np.ndarray, "tips sites"]:
-        return self.dataset.observations.codes[self.dataset.rows_of_tips]
+        return self.dataset.observations.codes[self.dataset.sequence_of_tip]
 
     @cached_property
     def rivals(self) -> Bool[np.ndarray, "symbols states"]:
@@ -151,13 +146,14 @@ class _Family:
 
     @cached_property
     def states(self) -> Int[np.ndarray, "tips sites"]:
+        """The state of each residue whose rotamer is known, and elsewhere UNKNOWN."""
         sets = self.dataset.observations.sets
         return np.where(self.rivals.any(1) & (sets.sum(1) == 1), sets.argmax(1), UNKNOWN)[self.codes]
 
     @cached_property
     def structures(self) -> Tips:
         """The tips that have some rotamer, in the alignment's order."""
-        order = np.argsort(self.dataset.rows_of_tips)
+        order = np.argsort(self.dataset.sequence_of_tip)
         return order[(self.states[order] != UNKNOWN).any(1)]
 
     def distances(self, tip: int) -> Float[np.ndarray, " tips"]:
@@ -165,25 +161,22 @@ class _Family:
         return tree.distances_from(tree.tips[tip])[tree.tips]
 
     def nearest(self, tip: int) -> int | None:
-        return min(
-            (other for other in self.structures if other != tip), key=self.distances(tip).item, default=None
-        )
+        """Find the closest other tip that has rotamers."""
+        others = (other for other in self.structures if other != tip)
+        return min(others, key=self.distances(tip).item, default=None)
 
     def frequencies(self, without: Tips) -> Float[np.ndarray, " states"]:
-        model, freqs, data = (
-            self.options.substitution.rate_model,
-            self.options.substitution.freqs,
-            self.dataset.observations,
-        )
-        rows = np.delete(self.dataset.rows_of_tips, without)
+        """Choose the frequencies, counting every tip but these."""
+        model, freqs = self.options.substitution.rate_model, self.options.substitution.freqs
+        data, counted = self.dataset.observations, np.delete(self.dataset.sequence_of_tip, without)
         if isinstance(self.options.freqs, tuple):
             return np.array(self.options.freqs)
         if freqs is None and model.pseudocounts:
-            return family_frequencies(model, data, rows)
+            return family_frequencies(model, data, counted)
         if freqs in (None, "model"):
             return np.asarray(model.frequencies)
-        # One more of each, since the row being predicted may have a state that the others lack.
-        counts = 1 + state_counts(data, rows) * (freqs == "observed")
+        # One more of each, since the sequence being predicted may have a state that the others lack.
+        counts = 1 + state_counts(data, counted) * (freqs == "observed")
         return counts / counts.sum()
 
     def predict(self, tips: Tips, held_out: bool, masked: int | None = None) -> Plan[list[Prediction]]:
@@ -212,6 +205,7 @@ class _Family:
     def scores(
         self, folds: list[Tips], predictions: list[Prediction]
     ) -> tuple[dict[str, dict[str, float]], dict[str, int]]:
+        """Count, for each held-out sequence, the rotamers that each method gets right, and all of them."""
         names, size = self.dataset.tree.tip_names, len(rotamer_space().states)
         counts = np.stack([np.bincount(column + 1, minlength=size + 1)[1:] for column in self.states.T])
         right = Counter(each.name for each in predictions if each.state == each.observed)
@@ -220,9 +214,8 @@ class _Family:
             frequencies = self.frequencies(tips)
             for tip in tips:
                 chances = baseline_scores(self.states, counts, tip, self.distances(tip), frequencies)
-                scores[names[tip]] = {"model": float(right[names[tip]])} | {
-                    m: float(each.sum()) for m, each in chances.items()
-                }
+                baselines = {method: float(each.sum()) for method, each in chances.items()}
+                scores[names[tip]] = {"model": float(right[names[tip]])} | baselines
                 residues[names[tip]] = len(chances["uniform"])
         return scores, residues
 
@@ -231,7 +224,7 @@ def _filled(alignment: Alignment, predictions: list[Prediction], options: Option
     if "nucleotides" in alignment.kinds:
         alignment = alignment.translate(options.code, mask_stops=options.mask_stops)
     sites = split_sites(alignment.names, alignment.rows, alignment.kinds)
-    rows = dict(zip(alignment.names, np.array(sites.words, "U2")[sites.indices], strict=True))
+    tokens = dict(zip(alignment.names, np.array(sites.words, "U2")[sites.indices], strict=True))
     for each in predictions:
-        rows[each.name][each.site - 1] = each.state
-    return Alignment.from_rows({name: " ".join(row) for name, row in rows.items()}, alignment.name)
+        tokens[each.name][each.site - 1] = each.state
+    return Alignment.from_rows({name: " ".join(own) for name, own in tokens.items()}, alignment.name)

@@ -19,7 +19,7 @@ from jaxphylo.io.proteins import ProteinsLike, named_proteins
 from jaxphylo.io.structures import structure_name
 from jaxphylo.options.declaring import takes
 from jaxphylo.options.sequences import ReadOptions
-from jaxphylo.sequences.side_chains.aligning import aligned_rows
+from jaxphylo.sequences.side_chains.aligning import add_to_alignment
 
 # A construct may differ from its aligned sequence at this proportion of their common residues.
 MOST_DIFFERENT = 0.05
@@ -65,41 +65,41 @@ def read_rotamers(
         )
     digests = [(protein.source, protein.digest) for protein in proteins + others]
     if alignment is None:
-        rows = aligned_rows(proteins + others, {})
-        notes = ["No alignment was given, so one was made with Kalign."] if len(rows) > 1 else []
+        aligned = add_to_alignment(proteins + others, {})
+        notes = ["No alignment was given, so one was made with Kalign."] if len(aligned) > 1 else []
         places, source = [protein.name for protein in proteins], "rotamers"
     else:
         given = as_alignment(alignment, read_as=options.read_as)
         if given.problem or "nucleotides" in given.kinds:
             given = given.translate(options.code, mask_stops=options.mask_stops)
         pairs = zip(given.names, given.rows, strict=True)
-        rows = {name: row.split() if " " in row else list(row) for name, row in pairs}
+        aligned = {name: text.split() if " " in text else list(text) for name, text in pairs}
         notes, source = [*given.notes], given.source
         digests.append((source, given.digest))
-        places = _find_rows(proteins, rows, source)
-        if clash := next((protein for protein in others if protein.name in rows), None):
-            raise InputError(f"{clash.source}: {source} already has a row {quoted(clash.name)}. Drop one.")
+        places = _match_structures(proteins, aligned, source)
+        if clash := next((protein for protein in others if protein.name in aligned), None):
+            raise InputError(f"{clash.source}: {source} already has {quoted(clash.name)}. Drop one.")
         if others:
-            rows = aligned_rows(others, rows)
+            aligned = add_to_alignment(others, aligned)
             notes.append("The sequences were added with Kalign, which may have changed the columns' numbers.")
     for protein, name in zip(proteins, places, strict=True):
-        found = _write_states(protein, rows[name], name, source)
+        found = _write_states(protein, aligned[name], name, source)
         notes += [f"{protein.name}: {note}" for note in (*protein.notes, *found)]
     # Sequences with no digit must not be taken for bases.
-    read_as = None if any(len(token) > 1 for row in rows.values() for token in row) else "protein"
-    made = Alignment.from_rows({name: " ".join(row) for name, row in rows.items()}, "rotamers", read_as)
-    return replace(made, notes=tuple(notes)), digests
+    read_as = None if any(len(token) > 1 for tokens in aligned.values() for token in tokens) else "protein"
+    texts = {name: " ".join(tokens) for name, tokens in aligned.items()}
+    return replace(Alignment.from_rows(texts, "rotamers", read_as), notes=tuple(notes)), digests
 
 
-def _letters(row: list[str]) -> str:
-    return "".join(token[0] for token in row if token not in "-*")
+def _letters(tokens: list[str]) -> str:
+    return "".join(token[0] for token in tokens if token not in "-*")
 
 
-def _residue_columns(row: list[str]) -> np.ndarray:
-    return np.flatnonzero([token not in "-*" for token in row])
+def _residue_columns(tokens: list[str]) -> np.ndarray:
+    return np.flatnonzero([token not in "-*" for token in tokens])
 
 
-def _find_rows(proteins: list[Protein], rows: dict[str, list[str]], source: str) -> list[str]:
+def _match_structures(proteins: list[Protein], aligned: dict[str, list[str]], source: str) -> list[str]:
     """Find each structure's aligned sequence: by name, then by the file's name, and then by its residues."""
 
     def key(name: str) -> str:
@@ -113,30 +113,30 @@ def _find_rows(proteins: list[Protein], rows: dict[str, list[str]], source: str)
             protein.atoms
             and key(name) in (f"{key(protein.name)}{s}{protein.atoms.chain.casefold()}" for s in ("_", ""))
         ),
-        lambda protein, name: protein.sequence == _letters(rows[name]),
-        lambda protein, name: _compare(protein, rows[name])[2] == 0,
+        lambda protein, name: protein.sequence == _letters(aligned[name]),
+        lambda protein, name: _compare(protein, aligned[name])[2] == 0,
     ]
     found: dict[int, str] = {}
     for rule in rules:
         for index, protein in enumerate(proteins):
             if index not in found:
                 taken = set(found.values())
-                if len(names := [name for name in rows if name not in taken and rule(protein, name)]) == 1:
+                if len(names := [name for name in aligned if name not in taken and rule(protein, name)]) == 1:
                     found[index] = names[0]
     if lost := [protein for index, protein in enumerate(proteins) if index not in found]:
+        left = first_few([name for name in aligned if name not in found.values()], 5) or "none"
         raise InputError(
-            f"{lost[0].source}: no one row of {source} has its name or its sequence. Name a row "
-            f"{quoted(lost[0].name)}; those left are: "
-            f"{first_few([n for n in rows if n not in found.values()], 5) or 'none'}."
+            f"{lost[0].source}: no one sequence of {source} has its name or its residues. Name a sequence "
+            f"{quoted(lost[0].name)}; those left are: {left}."
         )
     return [found[index] for index in range(len(proteins))]
 
 
-def _compare(protein: Protein, row: list[str]) -> tuple[np.ndarray, np.ndarray, int]:
+def _compare(protein: Protein, tokens: list[str]) -> tuple[np.ndarray, np.ndarray, int]:
     """Align with free overhangs. Return the matching residues, their columns, and the count of mismatches."""
-    columns = _residue_columns(row)
-    same = np.equal.outer(list(protein.sequence), np.array(list(_letters(row)), "U1"))
-    unknown = np.logical_or.outer([a == "X" for a in protein.sequence], [row[c] in "X?" for c in columns])
+    columns = _residue_columns(tokens)
+    same = np.equal.outer(list(protein.sequence), np.array(list(_letters(tokens)), "U1"))
+    unknown = np.logical_or.outer([a == "X" for a in protein.sequence], [tokens[c] in "X?" for c in columns])
     # The aligned sequence has extra residues at no cost only where the chain is broken.
     linked = np.linalg.norm(np.diff(np.asarray(protein.coordinates), axis=0), axis=1) < LONGEST_LINK
     gains = np.select([same, unknown], [1.0, 0.5], -0.1)
@@ -152,25 +152,26 @@ def _compare(protein: Protein, row: list[str]) -> tuple[np.ndarray, np.ndarray, 
     return residues[kept], columns[places[kept]], int(runs[-1] + 4 - runs[0] - (agree & inside).sum())
 
 
-def _write_states(protein: Protein, row: list[str], name: str, source: str) -> list[str]:
+def _write_states(protein: Protein, tokens: list[str], name: str, source: str) -> list[str]:
     """Write the structure's rotamers into its aligned sequence, and return notes."""
-    if _letters(row) == protein.sequence:
-        residues, columns, different = np.arange(len(protein)), _residue_columns(row), 0
+    if _letters(tokens) == protein.sequence:
+        residues, columns, different = np.arange(len(protein)), _residue_columns(tokens), 0
     else:
-        residues, columns, different = _compare(protein, row)
+        residues, columns, different = _compare(protein, tokens)
     lost = np.setdiff1d(np.arange(len(protein)), residues)
     examples = first_few([f"{protein.sequence[i]}{protein.residue_numbers[i]}" for i in lost[:1000]])
     if different > MOST_DIFFERENT * len(protein):
         raise InputError(
-            f"{protein.source} does not match row {quoted(name)} of {source}: their sequences differ, as at "
-            f"{examples} of the structure. Check the chain and the row's name."
+            f"{protein.source} does not match sequence {quoted(name)} of {source}: they differ, as at "
+            f"{examples} of the structure. Check the chain and the sequence's name."
         )
     states = rotamer_states(protein)
     for residue, column in zip(residues, columns, strict=True):
-        row[column] = states[residue]
+        tokens[column] = states[residue]
     notes = doubtful_side_chains(protein)
     if len(lost):
-        notes.append(f"Row {quoted(name)} does not have {counted(len(lost), 'residue')} of it: {examples}.")
+        residues_lost = counted(len(lost), "residue")
+        notes.append(f"Sequence {quoted(name)} does not have {residues_lost} of it: {examples}.")
     if all(len(state) == 1 for state in states):
         notes.append("It shows no side chain.")
     return notes

@@ -98,10 +98,10 @@ class SideChainResult(Shown):
         new = [each for each in self.predictions if each.observed is None]
         summary = "Every rotamer is already known."
         if new:
-            rows, mean = len({each.name for each in new}), np.mean([each.probability for each in new])
+            sequences, mean = len({each.name for each in new}), np.mean([each.probability for each in new])
             summary = (
-                f"Predicted {counted(len(new), 'side chain')} in {counted(rows, 'row')}, with a mean "
-                f"probability of {mean:.2f}. They are in --out, --json and .to_frame()."
+                f"Predicted {counted(len(new), 'side chain')} in {counted(sequences, 'sequence')}, with a "
+                f"mean probability of {mean:.2f}. They are in --out, --json and .to_frame()."
             )
         table = [[each, f"{self.accuracy[each]:.3f}", f"{self.pooled[each]:.3f}"] for each in self.pooled]
         table = [["leave-one-out", "median accuracy", "pooled"], *table] if table else []

@@ -76,8 +76,10 @@ def probe(
     if frequencies is None:
         # Unequal, since equal frequencies would hide a function that is not reversible.
         frequencies = random.dirichlet(np.full(len(space.states), 20.0))
+    # The program runs a few times for each coordinate, so only many coordinates repay optimising it.
+    arguments, level = (start, frequencies, constants), 1 if len(start) > 200 else 0
     try:
-        program = compiled(sampling, (function, layout.shapes), (start, frequencies, constants), on_host=True)
+        program = compiled(sampling, (function, layout.shapes), arguments, on_host=True, level=level)
     except KeyError as error:
         raise InputError(
             f"Model {name}: its function asks for {error}, and its parameters are: "
@@ -86,7 +88,7 @@ def probe(
     except jax.errors.JAXTypeError as error:
         raise InputError(
             f"Model {name}: its function uses a parameter in NumPy or in an `if`. Use jax.numpy and "
-            f"jnp.where."
+            "jnp.where."
         ) from error
 
     def sample(point: np.ndarray) -> _Sample:

@@ -177,8 +177,9 @@ class Exchangeabilities(BuiltIn):
 
 def _multiplied(params: Params, frequencies: Frequencies, constants: tuple[Array, dict[str, Array]]) -> Rates:
     rates, masks = constants
-    for name, mask in masks.items():
-        rates = jnp.where(mask, rates * params[name], rates)
+    if masks:  # One product over a stack compiles several times faster than a chain of them.
+        values = jnp.stack([params[name] for name in masks])
+        rates = rates * jnp.where(jnp.stack(list(masks.values())), values[:, None, None], 1).prod(0)
     return rates * frequencies, frequencies
 
 

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import jax
 import jax.flatten_util
@@ -11,7 +12,10 @@ from scipy.stats import beta
 import jaxphylo as jp
 from jaxphylo.io.trees import parse_newick
 from jaxphylo.models.beta import beta_quantiles
+from jaxphylo.runtime.backend import compiler_options
 
+# These programs run only a few times, so are not worth optimising.
+jit = partial(jax.jit, compiler_options=compiler_options(0))
 LEVELS = (np.arange(10) + 0.5) / 10
 # The root's two branches differ in label, so they must be kept apart.
 TREE = "((a:0.2,b:0.4):0.3 #1,(c:0.1,(d:0.3,e:0.25 #2):0.2):0.15);"
@@ -21,8 +25,10 @@ ROWS = jp.Alignment.from_rows(
 
 
 def test_beta_quantiles_and_their_slopes_agree_with_scipy_over_the_whole_range():
-    quantiles = jax.jit(lambda logs: beta_quantiles(*jax.numpy.exp(logs), LEVELS))
-    slopes = jax.jit(jax.jacrev(quantiles))
+    def function(logs):
+        return beta_quantiles(*jax.numpy.exp(logs), LEVELS)
+
+    quantiles, slopes = jit(function), jit(jax.jacrev(function))
     for logs in map(np.log, itertools.product([0.005, 0.0123, 0.4, 1, 7, 99], repeat=2)):
         assert quantiles(logs) == pytest.approx(beta.ppf(LEVELS, *np.exp(logs)), abs=1e-9)
         expected = twins.central_differences(lambda x: beta.ppf(LEVELS, *np.exp(x)), logs, 1e-6)
@@ -85,7 +91,7 @@ def test_the_likelihood_agrees_with_a_plain_twin_and_its_gradient_with_differenc
         else:
             params[f"log_{name}"] = np.log(float(value))
     flat, unflatten = jax.flatten_util.ravel_pytree(params)
-    both = jax.jit(jax.value_and_grad(lambda x: function(unflatten(x))))
+    both = jit(jax.value_and_grad(lambda x: function(unflatten(x))))
     value, gradient = both(flat)
     assert value == pytest.approx(plainly(parse_newick(TREE), weights, omegas), rel=1e-10)
     assert gradient == pytest.approx(twins.central_differences(lambda x: both(x)[0], flat), abs=1e-6)

@@ -160,10 +160,13 @@ def test_a_signed_parameter_of_any_size_has_the_same_optimum_and_interval(k80, s
 
 
 def test_a_likelihood_takes_a_signed_parameter_at_its_own_size():
-    function, params = jp.likelihood(GLOBIN, TREE, model := signed(1e3, jp.Parameter(500, -1e4, 1e4)))
-    tree = TREE.with_lengths(np.append(params["sqrt_lengths"] ** 2, np.nan))
-    expected = jp.fit(GLOBIN, tree, model, fix={"x": -700}, fix_branches=True).lnL
-    assert (params["x"], function(params | {"x": -700.0})) == pytest.approx((500, expected))
+    model, tree = (
+        signed(1e3, jp.Parameter(500, -1e4, 1e4)),
+        TREE.with_lengths(np.full(len(TREE.parents), 0.1)),
+    )
+    function, params = jp.likelihood(GLOBIN, tree, model, fix_branches=True)
+    expected = jp.fit(GLOBIN, tree, K80, fix={"ratio": np.exp(0.7)}, fix_branches=True).lnL
+    assert (params["x"], function({"x": -700.0})) == pytest.approx((500, expected))
 
 
 def test_a_parameter_may_be_above_the_end_of_an_open_range(k80):
@@ -270,12 +273,14 @@ def cyclic(start):
     return jp.RateModel(BASES, {"b": jp.Parameter(start, 0, 1)}, lambda p: (1 + 20 * p["b"] * CYCLE, EQUAL))
 
 
-@pytest.mark.parametrize("start", [0, 1])
-def test_a_start_at_the_end_of_its_range_changes_nothing(start):
-    (made,) = jp.simulate(cyclic(0.3), tree=ROOTED, sites=800)
-    edge, middle = (jp.fit(made.alignment, ROOTED, cyclic(each), se="none") for each in (start, 0.5))
-    assert (edge.status, edge.lnL) == ("converged", pytest.approx(middle.lnL, abs=1e-3))
-    assert edge.data == "5 sequences of 800 sites"
+def test_a_start_at_the_end_of_its_range_changes_nothing():
+    inside = cyclic(0.5)
+    (made,) = jp.simulate(inside, parameters={"b": 0.3}, tree=ROOTED, sites=800)
+    middle = jp.fit(made.alignment, ROOTED, inside, se="none")
+    for start in (0, 1):
+        edge = jp.fit(made.alignment, ROOTED, cyclic(start), se="none")
+        assert (edge.status, edge.lnL) == ("converged", pytest.approx(middle.lnL, abs=1e-3))
+        assert edge.data == "5 sequences of 800 sites"
 
 
 def test_an_array_that_starts_at_zero_moves():
@@ -310,12 +315,13 @@ def omega_in_a_stationary_distribution(params):
     return own_m0(params, np.random.default_rng(0).uniform(0.5, 2, (61, 61)))[0], None
 
 
-@pytest.mark.parametrize("function", [omega_in_the_frequencies, omega_in_a_stationary_distribution])
-def test_an_omega_that_moves_the_frequencies_says_why_it_gives_no_ds(function):
-    model = jp.RateModel("codons", {"ts": 2.0, "w": 1.0}, function)
-    result = jp.fit(GLOBIN.select([0, 2, 3]), "((human,rabbit),rat);", model, se="none")
+def test_an_omega_that_moves_the_frequencies_says_why_it_gives_no_ds():
+    functions = (omega_in_the_frequencies, omega_in_a_stationary_distribution)
+    first, second = (jp.RateModel("codons", {"ts": 2.0, "w": 1.0}, each) for each in functions)
+    result = jp.fit(GLOBIN, TREE, first, se="none")
     assert (result.dS, "no dN or dS: w also moves the frequencies" in " ".join(result.notes)) == (None, True)
-    assert jp.Model(model).omega_entries == ["w"]
+    assert first.properties.why_no_omega == second.properties.why_no_omega
+    assert jp.Model(first).omega_entries == jp.Model(second).omega_entries == ["w"]
 
 
 def test_no_interval_rests_on_a_reference_rate_of_zero():
@@ -339,13 +345,14 @@ def test_omega_on_an_irreversible_matrix_is_noted_and_each_root_branch_is_tested
     assert (len(result.branches), "hold only at the root" in " ".join(result.notes)) == (4, True)
 
 
-@pytest.mark.parametrize("length", [0.5, 5])
-def test_a_sparse_matrix_reaches_its_far_states(length):
-    ladder, equal = np.eye(48, k=1) + np.eye(48, k=-1), np.full(48, 1 / 48)
-    model = jp.RateModel([f"s{n}" for n in range(48)], {}, lambda p: (ladder, equal))
-    step = np.eye(48) + twins.scaled(ladder, equal) * length / 2**26
-    found = jp.fit({"a": "s2", "b": "s44"}, f"(a:{length},b:0);", model, fix_branches=True).lnL
-    assert found == pytest.approx(np.log(np.linalg.matrix_power(step, 2**26)[2, 44] / 48), abs=1e-3)
+def test_a_sparse_matrix_reaches_its_far_states():
+    # This many states share the codons' compiled kernel.
+    ladder, equal = np.eye(50, k=1) + np.eye(50, k=-1), np.full(50, 1 / 50)
+    model = jp.RateModel([f"s{n}" for n in range(50)], {}, lambda p: (ladder, equal))
+    for length in (0.5, 5):
+        step = np.eye(50) + twins.scaled(ladder, equal) * length / 2**26
+        found = jp.fit({"a": "s2", "b": "s44"}, f"(a:{length},b:0);", model, fix_branches=True).lnL
+        assert found == pytest.approx(np.log(np.linalg.matrix_power(step, 2**26)[2, 44] / 50), abs=1e-3)
 
 
 def test_a_signed_parameter_is_drawn_and_a_flat_one_is_undetermined():

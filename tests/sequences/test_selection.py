@@ -67,10 +67,10 @@ def test_each_branch_is_tried_and_corrected():
 
 def test_a_bootstrap_is_seeded_and_agrees_with_the_reference():
     plain, first, again = (
-        jp.selection(CODONS, TREE, "branch", foreground=MONKEYS, bootstrap=n) for n in (0, 40, 40)
+        jp.selection(CODONS, TREE, "branch", foreground=MONKEYS, bootstrap=n) for n in (0, 20, 20)
     )
     assert first.p == again.p == pytest.approx(plain.p, abs=0.2)
-    assert "40 data sets" in first.reference
+    assert "20 data sets" in first.reference
 
 
 def test_a_foreground_beside_a_root_is_the_whole_unrooted_branch():

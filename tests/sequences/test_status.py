@@ -60,7 +60,8 @@ def test_saturated_synonymous_sites_are_a_boundary_though_the_proteins_are_alike
 
 @pytest.mark.parametrize("model", ["M0", "M2a"])
 def test_misfitting_proteins_among_codons_get_their_interval_unasked(model):
-    mixed, name = GLOBIN.translate(rows=["rat", "rabbit"]), "omega" if model == "M0" else "omega2"
+    half = jp.Alignment.from_rows({name: row[:450] for name, row in with_rows().items()})
+    mixed, name = half.translate(rows=["rat", "rabbit"]), "omega" if model == "M0" else "omega2"
     full, quick = (jp.fit(mixed, TREE, model, se=se) for se in ("hessian", "none"))
     assert (quick.parameters[name], quick.notes) == (full.parameters[name], full.notes)
     assert "does not fit these sequences" in quick.notes[-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from jaxphylo.models.training import Form, factorised_form, free_form, sensitivi
 from jaxphylo.options.declaring import takes
 from jaxphylo.options.sequences import ROTAMER_MODEL, TrainOptions
 from jaxphylo.report.page import Page, Shown
-from jaxphylo.runtime.backend import own_settings
+from jaxphylo.runtime.backend import compiler_options, own_settings
 from jaxphylo.runtime.jobs import Job, Plan
 from jaxphylo.runtime.provenance import provenance
 from jaxphylo.runtime.scheduler import in_order, run
@@ -118,13 +118,17 @@ def train(
     examples = [_without_parameters(each) for each in examples]
     vector, values, converged = _maximise(form, examples)
     with own_settings():
-        rates, frequencies, noise = map(np.asarray, form.build(jax.numpy.asarray(vector)))
+        rates, frequencies, noise = map(np.asarray, _compiled(form.build)(vector))
     trained = Exchangeabilities(asked.name, space, rates / (frequencies @ rates @ frequencies), frequencies)
     if factorised:
         trained.noise, trained.pseudocounts = noise, PSEUDOCOUNTS
     settings = suited.record() | ({"model": ROTAMER_MODEL} if factorised else {})
     record = provenance(settings, [(each.source, each.digest) for each in read])
     return TrainResult(trained, "converged" if converged else "not_converged", *values, len(read), record)
+
+
+def _compiled(function: Callable) -> Callable:
+    return jax.jit(function, compiler_options=compiler_options())
 
 
 def _flat_model(space: StateSpace) -> Exchangeabilities:
@@ -181,7 +185,8 @@ def _maximise(form: Form, examples: list[_Example]) -> tuple[Vector, tuple[float
         rates, frequencies, noise = form.build(vector)
         return rates, frequencies, jax.numpy.pad(noisy_readings(noise, frequencies, same), (0, padded - size))
 
-    forward, backward = jax.jit(arrays), jax.jit(lambda vector, slopes: jax.vjp(arrays, vector)[1](slopes)[0])
+    forward = _compiled(arrays)
+    backward = _compiled(lambda vector, slopes: jax.vjp(arrays, vector)[1](slopes)[0])
     values: list[float] = []
 
     def evaluated(vector: Vector, points: list[Vector]) -> Plan[list[tuple]]:

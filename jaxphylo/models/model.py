@@ -134,9 +134,8 @@ class Model:
             labels = [f"pi_{state}" for state in self.space.states]
             frequencies[FREQUENCIES] = Parameter(shape=len(labels), simplex=True, labels=labels)
         of_matrix = {name: each for name, each in self.rate_model.parameters.items() if name != own_omega}
-        return Parts(
-            self.omega.parameters if self.omega else {}, of_matrix, frequencies, self.rates.parameters
-        )
+        of_omega = self.omega.parameters if self.omega else {}
+        return Parts(of_omega, of_matrix, frequencies, self.rates.parameters)
 
     @cached_property
     def layout(self) -> Layout:

@@ -92,10 +92,7 @@ def reconstruct(
         tree = tree.with_lengths(problem.dataset.apportioned(tree.lengths))
         notes.append(NEXT_TO_NO_DATA)
     fitted, inner = Fitted.of(problem, point, tree), tree.inner
-    plans: list[Plan[np.ndarray]] = [
-        fitted.marginals(inner),
-        _gap_probabilities(problem.dataset, tree, inner),
-    ]
+    plans = [fitted.marginals(inner), _gap_probabilities(problem.dataset, tree, inner)]
     if joint:
         plans.append(fitted.joint())
     marginals, gaps, *together_best = yield from together(plans)

@@ -60,9 +60,8 @@ def simulated_like(problem: Problem, point: Vector, random: np.random.Generator)
     has_codons = dataset.observations.resolved[dataset.sequence_of_tip]
     for tip, node in enumerate(dataset.tree.tips):
         words, gap = (space.states, "---") if has_codons[tip] else (space.amino_acids, "-")
-        sequences[dataset.tree.names[node]] = "".join(
-            np.where(has_data[tip], np.array(words)[states[node]], gap)
-        )
+        sites = np.where(has_data[tip], np.array(words)[states[node]], gap)
+        sequences[dataset.tree.names[node]] = "".join(sites)
     return Alignment.from_rows(sequences, "replicate")
 
 

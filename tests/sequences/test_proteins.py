@@ -71,7 +71,7 @@ def test_a_mixed_fit_shows_its_codon_sequences_alone():
 
 
 def test_proteins_that_contradict_the_codon_sequences_widen_the_interval():
-    # The codon rows have their own 300 sites, at twenty times the ω of the proteins' 2,500.
+    # The codon sequences have their own 300 sites, at twenty times the ω of the proteins' 2,500.
     codons, others = simulated(300, omega=1), simulated(2500, omega=0.05, scale=8, seed=1)
     rows = [row + "???" * 2500 for row in codons.rows[:3]] + [
         "?" * 300 + row for row in others.translate().rows[3:]

@@ -47,9 +47,9 @@ class Evidence(NamedTuple):
             if self.doubt or not (alone.low or 0) <= mixed.estimate <= (alone.high or np.inf):
                 ends = [end for each in (mixed, alone) for end in (each.low, each.high) if end is not None]
                 wider[name] = replace(mixed, low=min(ends), high=max(ends))
-        cause = (
-            "The model does not fit these sequences" if self.doubt else "The proteins and the codons disagree"
-        )
+        cause = "The proteins and the codons disagree"
+        if self.doubt:
+            cause = "The model does not fit these sequences"
         return wider, f"{cause}, so ω's interval takes in that of the codon sequences alone."
 
 

@@ -25,9 +25,8 @@ def other_omega_optima(problem: Problem, best: Optimum) -> Plan[tuple[list[Optim
     def evaluated(logs: np.ndarray) -> Plan[list[Optimum]]:
         logs = np.clip(logs, problem.settings.low[index], problem.settings.high[index])
         logs = logs[np.abs(logs - best.point[index]) > APART]
-        trials = [
-            optimisation.fixing(index, with_coordinate(best.point, index, log), budget=1) for log in logs
-        ]
+        points = (with_coordinate(best.point, index, log) for log in logs)
+        trials = [optimisation.fixing(index, point, budget=1) for point in points]
         return optimise_each(trials, len(COARSE), small=False)
 
     grid = yield from evaluated(COARSE)

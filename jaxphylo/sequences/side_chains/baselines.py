@@ -25,9 +25,8 @@ def baseline_scores(
     candidates = same[truth]
     relative = frequencies[truth] / (candidates @ frequencies)
     votes = counts[sites] - np.eye(len(same))[truth] + frequencies / 2
-    others = [
-        i for i in np.argsort(distances, kind="stable") if i != sequence and (states[i] != UNKNOWN).any()
-    ]
+    nearest_first = np.argsort(distances, kind="stable")
+    others = [other for other in nearest_first if other != sequence and (states[other] != UNKNOWN).any()]
 
     def from_neighbour(rank: int) -> np.ndarray:
         if rank >= len(others):

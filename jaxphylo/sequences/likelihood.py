@@ -63,21 +63,23 @@ def likelihood(
     datasets = [prepare(each, chosen, settings) for each in alignments]
     for dataset in datasets:
         if dataset.tree.tip_names != datasets[0].tree.tip_names:
-            raise InputError(f"{dataset.alignment.source}: candidate alignments must all have the same rows.")
+            raise InputError(f"{dataset.alignment.source}: candidates must all have the same sequences.")
     check_flags({"by_site": by_site}, {"by_site": False})
     if by_site and several:
         raise InputError("by_site takes one alignment, since candidates differ in their sites.")
     problem = pose(datasets[0], settings)
     # In substitutions on every branch, even between proteins.
-    bound = BoundModel(
-        problem.model, problem.bound.frequencies, np.asarray(problem.bound.constants.omega_map.groups)
-    )
+    groups = np.asarray(problem.bound.constants.omega_map.groups)
+    bound = BoundModel(problem.model, problem.bound.frequencies, groups)
     patterns = jax.tree.map(lambda *each: np.stack(each), *bucketed_patterns(datasets, bound))
 
     start, first, places = problem.settings.start, problem.first_branch, _places(problem)
     if not settings.fix_branches:
         start = np.concatenate([start[:first], _starting_roots(datasets[0], problem.lengths(start))])
         places["sqrt_lengths"] = first + 1 + np.arange(datasets[0].branch_of_node.max())
+
+    # A signed parameter is given as its value, and not in the optimiser's unit.
+    units = np.append(problem.model.layout.units, np.ones(len(start) - first))
 
     @jax.custom_jvp
     def total(point: Array, patterns: Patterns) -> Float[Array, ""]:
@@ -93,7 +95,7 @@ def likelihood(
     def evaluate(params: Params) -> Float[Array, "..."]:
         point = jnp.asarray(start)
         for name, place in places.items():
-            point = point.at[place].set(jnp.asarray(params[name]))
+            point = point.at[place].set(jnp.asarray(params[name]) / units[place])
         if by_site:
             own = jax.tree.map(lambda each: each[0], patterns)
             return bound.functions.by_pattern(point, bound.constants, own)[datasets[0].pattern_of_site]
@@ -108,7 +110,7 @@ def likelihood(
         check_params(params, {name: place.shape for name, place in places.items()})
         return evaluate(params)
 
-    return checked, {name: jnp.asarray(start[place]) for name, place in places.items()}
+    return checked, {name: jnp.asarray(start[place] * units[place]) for name, place in places.items()}
 
 
 def _candidates(given: object) -> Sequence[AlignmentLike]:
@@ -117,10 +119,7 @@ def _candidates(given: object) -> Sequence[AlignmentLike]:
 
 
 def _places(problem: Problem) -> dict[str, np.ndarray]:
-    """Name the free coordinates.
-
-    An array of the matrix's has one key, unless some of its entries are fixed.
-    """
+    """Name the free coordinates. An array of the matrix's has one key, unless some entries are fixed."""
     model, places = problem.model, {}
     for name, parameter in model.layout.parameters.items():
         prefix, indices = _PREFIXES[parameter.transform], model.layout.places(name)

@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 from real_genes import PRIMATE_TREE, PRIMATES, SINGLE_GENES, YEAST_TREE, YEASTS
+from simulated_genes import simulated_gene
 
 import jaxphylo as jp
-from jaxphylo.sequences.evolve import simulate_alignments
 from jaxphylo.sequences.options import Options
 from jaxphylo.simulation.trees import random_tree
 
@@ -49,9 +49,7 @@ def simulated() -> None:
     ]:
         trees = [random_tree(taxa, length, 1000 + seed) for seed in range(count)]
         proteins = [
-            simulate_alignments(tree, sites, Options(fix={"omega": omega, "kappa": 2}, seed=seed))[
-                0
-            ].translate()
+            simulated_gene(tree, sites, Options(fix={"omega": omega, "kappa": 2}, seed=seed)).translate()
             for seed, tree in enumerate(trees, start=1000)
         ]
         show(
@@ -74,8 +72,8 @@ def mixed() -> None:
         rows = random.permutation(alignment.names)[3:].tolist()
         results.append(jp.fit(alignment.translate(gene.code, rows), tree, code=gene.code))
     truths = list(map(codon_omega, genes))
-    show("Three codon rows among proteins", omegas(results), truths)
-    show("Those three rows alone", [result.codon_rows_omega for result in results], truths)
+    show("Three codon sequences among proteins", omegas(results), truths)
+    show("Those three sequences alone", [result.codon_rows_omega for result in results], truths)
 
 
 def donors() -> None:

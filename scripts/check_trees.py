@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from peers import JAXPHYLO, timed
 from real_genes import SINGLE_GENES, YEASTS
+from simulated_genes import simulated_gene
 from train_rotamers import EXAMPLES, family
 
 import jaxphylo as jp
-from jaxphylo.sequences.evolve import simulate_alignments
 from jaxphylo.sequences.options import Options
 from jaxphylo.simulation.trees import random_tree
 
@@ -30,7 +30,7 @@ def gene(name: str) -> jp.Alignment:
 
 def simulated(tips: int, sites: int, length: float, model: str = "LG", **fix: float) -> jp.Alignment:
     options = Options(model, gamma=4 if "alpha" in fix else None, fix=fix, seed=tips)
-    return simulate_alignments(random_tree(tips, length, tips), sites, options)[0]
+    return simulated_gene(random_tree(tips, length, tips), sites, options)
 
 
 def written(alignment: jp.Alignment, path: Path) -> Path:

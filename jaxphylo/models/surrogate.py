@@ -74,11 +74,22 @@ def _rate_weights(log_rate: Array) -> Float[Array, " rates"]:
 
 @cache
 def _spline() -> Float[np.ndarray, "powers nodes omegas"]:
-    """Return each node's weight as a polynomial about the node below."""
-    from scipy.interpolate import make_interp_spline
+    """Return each node's weight in the not-a-knot spline, as a polynomial about the node below.
 
-    spline = make_interp_spline(nodes := np.log(OMEGA_NODES), np.eye(len(nodes)), DEGREE)
-    return np.stack([spline(nodes, power) / math.factorial(power) for power in range(DEGREE, -1, -1)])
+    SciPy's `make_interp_spline` gives the same, but importing it would add 0.2 s to a test's first run.
+    """
+    nodes = np.log(OMEGA_NODES)
+    knots = nodes[(DEGREE + 1) // 2 : -(DEGREE + 1) // 2]
+    # The basis is 1, x, x² and so on, and then (x − knot)^DEGREE above each knot.
+    exponents = np.append(np.arange(DEGREE + 1), np.full(len(knots), DEGREE))
+    offsets = nodes[:, None] - np.append(np.zeros(DEGREE + 1), knots)
+    in_use = (offsets >= 0) | (np.arange(len(nodes)) <= DEGREE)
+
+    def coefficients(power: int) -> Float[np.ndarray, "nodes basis"]:
+        binomials = np.array([math.comb(each, power) for each in exponents])
+        return in_use * binomials * offsets ** np.maximum(exponents - power, 0)
+
+    return np.stack([coefficients(power) for power in range(DEGREE, -1, -1)]) @ np.linalg.inv(coefficients(0))
 
 
 def _spline_weights(log_omegas: Array) -> Float[Array, "classes omegas"]:

@@ -14,6 +14,7 @@ from jaxphylo.core.wording import counted
 from jaxphylo.io.tables import data_frame
 from jaxphylo.report.fit_text import LABELS, batch_remarks, estimate_table, estimate_text, sites_text
 from jaxphylo.report.page import Page, Shown
+from jaxphylo.sequences.result_lists import EstimateList
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -145,7 +146,7 @@ class FitResult(Shown):
         return Page(title, estimate_table(self.all_estimates), paragraphs, self.notes)
 
 
-class FitResults(Shown, list[FitResult]):
+class FitResults(EstimateList[FitResult]):
     """A list of fits that shows itself as a table."""
 
     @classmethod
@@ -153,24 +154,8 @@ class FitResults(Shown, list[FitResult]):
         """Rebuild a batch from each fit's `to_dict`."""
         return cls(map(FitResult.from_dict, records))
 
-    @property
-    def plottable(self) -> bool:
-        """Whether `plot` has anything to draw."""
-        return any(fit.parameters for fit in self)
-
-    def to_frame(self) -> "DataFrame":
-        """Tabulate the fits, one to a row."""
-        return data_frame([result.to_row() for result in self])
-
-    def plot(self, parameter: str | None = None) -> "Figure":
-        """Draw every gene's estimate and interval of one parameter, by default the model's first."""
-        from jaxphylo.report.plots.fit import plot_genes
-
-        names = list(dict.fromkeys(name for fit in self for name in fit.parameters))
-        if (name := parameter or next(iter(names), "")) not in names:
-            listed = ", ".join(names) or "none"
-            raise InputError(f"There is no parameter {name!r} to plot. These fits have: {listed}.")
-        return plot_genes(name, [(fit.name, fit.parameters[name]) for fit in self if name in fit.parameters])
+    def _estimates(self, result: FitResult) -> dict[str, Estimate]:
+        return result.parameters
 
     def _page(self) -> Page:
         names = list(dict.fromkeys(name for fit in self for name in fit.all_estimates))

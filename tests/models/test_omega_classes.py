@@ -6,11 +6,13 @@ import jax.flatten_util
 import numpy as np
 import pytest
 import twins
+from scipy.interpolate import make_interp_spline
 from scipy.linalg import expm
 from scipy.stats import beta
 
 import jaxphylo as jp
 from jaxphylo.io.trees import parse_newick
+from jaxphylo.models import surrogate
 from jaxphylo.models.beta import beta_quantiles
 from jaxphylo.runtime.backend import compiler_options
 
@@ -98,3 +100,9 @@ def test_the_likelihood_agrees_with_a_plain_twin_and_its_gradient_with_differenc
     value, gradient = jit(at), jit(jax.grad(at))
     assert value(flat) == pytest.approx(plainly(parse_newick(TREE), weights, omegas), rel=1e-10)
     assert gradient(flat) == pytest.approx(twins.central_differences(value, flat), abs=1e-6)
+
+
+def test_the_surrogates_spline_is_scipys():
+    nodes, places = np.log(surrogate.OMEGA_NODES), np.linspace(-13, 4.5, 50)
+    expected = make_interp_spline(nodes, np.eye(len(nodes)), surrogate.DEGREE)(places)
+    np.testing.assert_allclose(jit(surrogate._spline_weights)(places), expected, atol=1e-8)

@@ -61,7 +61,7 @@ def test_a_bad_data_set_fails_alone_and_names_its_line_in_the_file(control):
     protein = CODONS.translate().rows
     fits = jp.codeml(control("ndata = 3; CodonFreq = 2", [protein, short, CODONS.rows, protein]))
     assert [(fit.name, fit.status) for fit in fits[:2]] == [("in.1", "failed"), ("in.2", "failed")]
-    assert f"data set 2: row {CODONS.names[2]!r} (line 13)" in fits[1].message
+    assert f"data set 2: sequence {CODONS.names[2]!r} (line 13)" in fits[1].message
     assert (fits[2].name, round(fits[2].lnL, 2)) == ("in.3", -906.02)
     assert "The file has 4 data sets, of which only the first ndata are read." in fits[2].notes
 

@@ -209,7 +209,7 @@ def test_misfitting_proteins_among_codons_widen_omegas_interval(noise):
     mixed = GLOBIN.translate(rows=["rat", "rabbit"])
     result, alone = jp.sample(mixed, TREE), jp.fit(mixed, TREE).codon_rows_omega
     assert result.parameters["omega"].low <= alone.low < alone.high <= result.parameters["omega"].high
-    assert sum("codon rows alone" in note for note in result.notes) == 1
+    assert sum("codon sequences alone" in note for note in result.notes) == 1
 
 
 def test_the_classes_of_m3_are_in_order_in_every_draw(noise):

@@ -24,6 +24,7 @@ from jaxphylo.io.tables import data_frame
 from jaxphylo.report.fit_text import batch_remarks, estimate_text
 from jaxphylo.report.page import Page, Shown
 from jaxphylo.report.pair_text import posterior_rows
+from jaxphylo.sequences.result_lists import EstimateList
 
 if TYPE_CHECKING:
     from arviz import InferenceData
@@ -149,45 +150,23 @@ class SampleResult(Shown):
         return Page(title, table, [", ".join(facts), self.message], self.notes)
 
 
-class SampleResults(Shown, list[SampleResult]):
+class SampleResults(EstimateList[SampleResult]):
     """A list of posteriors that shows itself as a table of medians and intervals."""
 
     @classmethod
     def from_dicts(cls, records: Iterable[Record]) -> Self:
         return cls(map(SampleResult.from_dict, records))
 
-    @property
-    def plottable(self) -> bool:
-        return bool(self._names)
-
-    @property
-    def _names(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self for name in each.parameters))
-
-    def to_frame(self) -> "DataFrame":
-        """Return one row for each gene."""
-        return data_frame([result.to_row() for result in self])
-
-    def plot(self, parameter: str | None = None) -> "Figure":
-        """Draw every gene's median and interval of one parameter, by default the model's first."""
-        from jaxphylo.report.plots.fit import plot_genes
-
-        if (name := parameter or next(iter(self._names), "")) not in self._names:
-            listed = ", ".join(self._names) or "none"
-            raise InputError(f"There is no parameter {name!r} to plot. These posteriors have: {listed}.")
-        genes = [(each.name, _as_estimate(each.parameters[name])) for each in self if name in each.parameters]
-        return plot_genes(name, genes)
+    def _estimates(self, result: SampleResult) -> dict[str, Estimate]:
+        return {
+            name: Estimate(each.median or 0.0, None, each.low, each.high, each.fixed)
+            for name, each in result.parameters.items()
+        }
 
     def _page(self) -> Page:
         rows = [["name", "status", *(names := self._names)]]
         for result in self:
-            summaries = map(result.parameters.get, names)
-            cells = [estimate_text(_as_estimate(each)) if each else "" for each in summaries]
+            cells = [estimate_text(each) if each else "" for each in map(self._estimates(result).get, names)]
             rows.append([result.name, result.status, *cells])
-        return Page(
-            f"{counted(len(self), 'posterior')}: medians and 95% intervals", rows, batch_remarks(self)
-        )
-
-
-def _as_estimate(summary: Summary) -> Estimate:
-    return Estimate(summary.median or 0.0, None, summary.low, summary.high, summary.fixed)
+        title = f"{counted(len(self), 'posterior')}: medians and 95% intervals"
+        return Page(title, rows, batch_remarks(self))

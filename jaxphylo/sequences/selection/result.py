@@ -12,6 +12,7 @@ from jaxphylo.io.tables import data_frame
 from jaxphylo.report.fit_text import LIKELY, batch_remarks, sites_text, value_text
 from jaxphylo.report.page import Page, Shown
 from jaxphylo.sequences.result import FitResult, Sites
+from jaxphylo.sequences.result_lists import ResultList
 from jaxphylo.sequences.selection.tests import LEVEL, benjamini_hochberg
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ def _fit_cells(fit: FitResult) -> list[str]:
     return [fit.model, f"{fit.lnL:.3f}", ", ".join(known)]
 
 
-class SelectionResults(Shown, list[SelectionResult]):
+class SelectionResults(ResultList[SelectionResult]):
     """A list of tests that shows itself as a table."""
 
     @classmethod
@@ -172,10 +173,6 @@ class SelectionResults(Shown, list[SelectionResult]):
     def plottable(self) -> bool:
         """Whether `plot` has anything to draw."""
         return any(each.p is not None for each in self)
-
-    def to_frame(self) -> "DataFrame":
-        """Tabulate the tests, one to a row."""
-        return data_frame([result.to_row() for result in self])
 
     def plot(self) -> "Figure":
         """Draw the genes' p values against those expected under the null."""

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float
 
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.states import StateSpace
@@ -24,6 +24,10 @@ from jaxphylo.models.rates import RateDistribution
 # Multiplies every branch. It is free only with donors, which give the lengths up to a factor.
 SCALE = "scale"
 FREQUENCIES = "frequencies"
+
+
+def _uniform(value: ArrayLike) -> float:
+    return 0.0
 
 
 class Parts(NamedTuple):
@@ -70,7 +74,9 @@ class Model:
             object.__setattr__(self, "omega", M0)
         if properties.omega and self.omega in (None, M0):
             own = self.rate_model.parameters[properties.omega]
-            # ω is always optimised as a logarithm.
+            # ω is always optimised as a logarithm, but keeps the default prior of its declared range.
+            if own.transform == "logit" and own.prior is None:
+                own = replace(own, prior=_uniform)
             own = replace(own, start=float(own.initial) or min(own.high / 2, 1), low=own.low or SMALLEST)
             object.__setattr__(self, "omega", replace(M0, own=(properties.omega, own)))
         elif self.omega and properties.acting_as_omega:
@@ -81,6 +87,7 @@ class Model:
             )
         names = [name for part in self.parts for name in part]
         entries = [entry for part in self.parts for name, p in part.items() for entry in p.entry_names(name)]
+        entries += self.rates.rate_names
         if self.has_site_classes:
             entries.append("omega")  # The mean.
         if twice := [name for each in (names, entries) for name, count in Counter(each).items() if count > 1]:

@@ -27,7 +27,7 @@ LogPrior: TypeAlias = Callable[[Array], ArrayLike]
 Prior: TypeAlias = tuple[float, ...] | LogPrior
 
 TREE_LENGTH = "tree_length"
-TREE_LENGTH_PRIOR = (1.0, 0.01)
+TREE_LENGTH_PRIOR = (1.0, 0.1)
 # The scale of the logistic prior on a parameter that may be negative.
 LINEAR_SCALE = 10.0
 # The position at which a branch has about one change. Its length is the cube of the position's softplus,
@@ -64,6 +64,7 @@ class Bijection(NamedTuple):
     def position_near(self, point: Vector, scales: Vector) -> tuple[Vector, Vector]:
         """Return a position near a point but off its bounds, and the point's scales at that position."""
         first, width = len(self.low), np.where(self.width > 0, self.width, 1)
+        # A coordinate stays 0.1, or a twentieth of its range, within its bounds. A branch gains one change.
         margin = np.minimum(0.1 / width, 0.05)
         fraction = np.clip((point[:first] - self.low) / width, margin, 1 - margin)
         changes = point[first:] ** 2 * self.sites + 1
@@ -118,7 +119,8 @@ class LogPosterior:
             data.constants.omega_map.groups,
         )
         per_unit = per_time[Unit.SUBSTITUTIONS, groups] / per_time[data.constants.units, groups]
-        length = jnp.where(free, per_unit * point[first:] ** 2, 0).sum() + ~free.any()
+        # With no free branch, any positive length gives a constant.
+        length = jnp.where(free.any(), jnp.where(free, per_unit * point[first:] ** 2, 0).sum(), 1)
         total += jnp.log(jnp.where(free, per_unit, 1)).sum()
         # A gamma density on the sum, and a uniform one on the proportions (Rannala, Zhu & Yang 2012).
         total += (tree_shape - free.sum()) * jnp.log(length) - tree_rate * length
@@ -146,8 +148,7 @@ def choose_priors(
         if name != TREE_LENGTH:
             _check_form(layout, name, chosen)
 
-    terms = np.zeros((len(layout), 5))
-    terms[:, 2] = 1
+    (a, b, shape, rate), scale = np.zeros((4, len(layout))), np.ones(len(layout))
     for name, owner, transform, *_ in sampled:
         index, prior = layout.index[name], chosen.get(name, chosen.get(owner))
         # With one more than the free entries after it, a simplex is uniform.
@@ -155,14 +156,15 @@ def choose_priors(
             sum(free[each] for each in layout.places(owner) if each > index) if transform == "simplex" else 0
         )
         if isinstance(prior, tuple):
-            terms[index, 3:] = prior
+            shape[index], rate[index] = prior
         elif prior is None or transform in ("logit", "simplex"):
-            terms[index, :3] = 1, 1 + later, LINEAR_SCALE if transform == "linear" else 1
+            # The default. For a proportion it is uniform, and so also the Jacobian for a user's function.
+            a[index], b[index] = 1, 1 + later
+            scale[index] = LINEAR_SCALE if transform == "linear" else 1
         elif transform == "log":
-            terms[index, 3] = 1
+            shape[index] = 1  # The Jacobian for a user's function.
     on_length = chosen.get(TREE_LENGTH, TREE_LENGTH_PRIOR)
     tree_length = np.array(on_length if isinstance(on_length, tuple) else (1.0, 0.0))
-    a, b, scale, shape, rate = terms.T
     functions = {name: prior for name, prior in chosen.items() if callable(prior)}
     for name, function in functions.items():
         _check_traceable(name, function, () if name == TREE_LENGTH else layout.parameters[name].initial.shape)
@@ -185,8 +187,8 @@ def _check_traceable(name: str, function: LogPrior, shape: tuple[int, ...]) -> N
     """Refuse a function that JAX cannot compile, such as one of SciPy's."""
     try:
         jax.eval_shape(lambda value: jnp.sum(function(value)), np.ones(shape))
-    except TypeError as error:
+    except (TypeError, ValueError, IndexError) as error:
         raise InputError(
-            f"The prior of {name} must be a JAX function from its value to a log density. Write it with "
-            "jax.numpy or jax.scipy.stats, and with jnp.where in place of `if`."
+            f"The prior of {name} must be a JAX function from its value, of shape {shape}, to a log density. "
+            "Write it with jax.numpy or jax.scipy.stats, and with jnp.where in place of `if`."
         ) from error

@@ -88,8 +88,12 @@ class RateModel:
         if len(required) == 1:
             self.schemes = ()
 
-        entries = (entry for name, each in self.parameters.items() for entry in each.entry_names(name))
-        if taken := [name for name in (*self.parameters, *entries) if name in REPORTED]:
+        entries = [entry for name, each in self.parameters.items() for entry in each.entry_names(name)]
+        columns = {
+            *REPORTED,
+            *(f"{entry}_{end}" for entry in entries for end in ("se", "low", "high", "median")),
+        }
+        if taken := [name for name in (*self.parameters, *entries) if name in columns]:
             raise InputError(
                 f"A parameter cannot be named {taken[0]!r}, since tables have such a column already."
             )

@@ -83,7 +83,7 @@ def reconstruct(
 ) -> Plan[AncestorsResult]:
     """Fit one gene, and reconstruct its inner nodes and their gaps."""
     symbols, grouping = _grouping(options.substitution.space, sum_to)
-    fit, problem, point = yield from gene.fitted(options)
+    fit, problem, point, _ = yield from gene.fitted(options)
     tree = problem.tree_at(point)
     notes = list(fit.notes)
     if problem.dataset.reversible:

@@ -143,7 +143,7 @@ def _example(gene: Gene, options: Options, factorised: bool) -> Plan[_Example]:
         return _Example(problem, problem.settings.start)
     gene = gene._replace(cores=1)
     has_tree = gene.tree or gene.alignment.tree
-    _, problem, point = yield from (gene.fitted(options) if has_tree else search_tree(gene, options))
+    _, problem, point, _ = yield from (gene.fitted(options) if has_tree else search_tree(gene, options))
     return _Example(problem, point)
 
 

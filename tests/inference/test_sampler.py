@@ -13,7 +13,7 @@ import jaxphylo as jp
 from jaxphylo.inference.mcmc.density import Density, State
 from jaxphylo.inference.mcmc.geometry import WITH_ROTATION
 from jaxphylo.inference.mcmc.hmc import Tuning, sampling_program
-from jaxphylo.inference.mcmc.modes import Mode, find_modes, mixture_of
+from jaxphylo.inference.mcmc.modes import Mode, find_modes, laplace_approximation, mixture_of
 from jaxphylo.inference.mcmc.sampler import Sampler, sample_posterior
 from jaxphylo.inference.mcmc.summary import effective_size, r_hat, summarise
 from jaxphylo.runtime import scheduler as batch
@@ -75,10 +75,16 @@ def skewed_density(dimensions):
     return density, mixing @ np.log(shapes), mixing
 
 
+def sample_from(density, optimum, **options):
+    return batch.run(
+        sample_posterior(density, [batch.run(laplace_approximation(density, optimum))], **options)
+    )
+
+
 def test_hmc_draws_from_a_skewed_correlated_density_in_sixty_dimensions():
     density, optimum, mixing = skewed_density(60)
     unmixing, shapes = density.data
-    chains = batch.run(sample_posterior(density, optimum, ess=2000))
+    chains = sample_from(density, optimum, ess=2000)
     summaries = summarise({str(i): chains.points[..., i] for i in range(60)}).values()
     mean, sd, ess, rhat = np.array([[each.mean, each.sd, each.ess, each.rhat] for each in summaries]).T
     covariance = mixing * special.polygamma(1, shapes) @ mixing.T
@@ -97,7 +103,7 @@ def test_hmc_draws_from_a_skewed_correlated_density_in_sixty_dimensions():
 def test_a_fixed_coordinate_does_not_move():
     density, optimum, _ = skewed_density(5)
     density = replace(density, scales=density.scales * [1, 1, 0, 1, 1])
-    chains = batch.run(sample_posterior(density, optimum))
+    chains = sample_from(density, optimum)
     assert chains.converged and (chains.points[..., 2] == optimum[2]).all()
 
 

@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +14,17 @@ from scipy import stats
 
 import jaxphylo as jp
 from jaxphylo.inference.mcmc import sampler
-from jaxphylo.inference.mcmc.density import Density, State
+from jaxphylo.inference.mcmc.modes import Mode
 from jaxphylo.inference.mcmc.summary import Chains
 from jaxphylo.io.convert import as_alignment, as_tree
 from jaxphylo.models.parameters import unflatten
+from jaxphylo.models.priors import choose_priors
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.sequences.dataset import prepare
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.problem import pose
 from jaxphylo.sequences.sampling import posterior
+from jaxphylo.sequences.sampling.modes import posterior_modes
 
 GLOBIN, TREE = jp.example("globin")
 # 50 sites are the same, 7 differ by a transition and 3 by a transversion.
@@ -43,7 +46,7 @@ def test_the_posterior_of_a_pair_is_that_of_quadrature(priors):
     kappa, t = np.geomspace(1e-4, 999, 1500)[:, None], np.geomspace(1e-3, 1e3, 1500)
     slow, fast = np.exp(-4 * t / (kappa + 2)), np.exp(-2 * t * (kappa + 1) / (kappa + 2))
     likelihood = (1 + slow + 2 * fast) ** 50 * (1 + slow - 2 * fast) ** 7 * (1 - slow) ** 3
-    prior = stats.expon(scale=100).pdf(t) / (1 + kappa) ** 2
+    prior = stats.expon(scale=10).pdf(t) / (1 + kappa) ** 2
     if priors:
         prior = stats.gamma(3, scale=1 / 30).pdf(t) * stats.gamma(6, scale=1 / 3).pdf(kappa)
     mass = likelihood * prior * kappa * t
@@ -52,6 +55,18 @@ def test_the_posterior_of_a_pair_is_that_of_quadrature(priors):
     for name, grid, marginal in (("kappa", kappa[:, 0], mass.sum(1)), ("tree_length", t, mass.sum(0))):
         below = (np.cumsum(marginal) - marginal / 2) / marginal.sum()
         assert_agrees(result.draws[name], result.parameters[name], lambda x: np.interp(x, grid, below))  # noqa: B023
+
+
+@pytest.mark.parametrize("priors", [{}, {"tree_length": (1, 0.01)}])
+def test_the_long_trees_that_only_the_prior_limits_have_their_weight(priors):
+    t = np.geomspace(0.1, 3000, 3000)
+    decay, rate = np.exp(-4 * t / 3), priors.get("tree_length", (1, 0.1))[1]
+    mass = (1 + 3 * decay) ** 42 * (1 - decay) ** 58 * np.exp(-rate * t) * t
+    distant = {"a": "A" * 100, "b": "A" * 42 + "C" * 58}
+    result = jp.sample(distant, "(a,b);", priors=priors, fix={"kappa": 1}, ess=4000, **K80)
+    assert result.status == "converged" and "only the prior limits it" in result.notes[-1]
+    long = (result.draws["tree_length"] > 5).mean()
+    assert long == pytest.approx(mass[t > 5].sum() / mass.sum(), rel=0.3) and long > 0.005
 
 
 def posed(alignment, tree, **options):
@@ -65,8 +80,8 @@ def test_without_data_the_draws_are_the_priors():
         problem, problem.settings.start, {"tree_length": (3.0, 6.0)}
     )
     patterns = density.data.patterns._replace(counts=0 * density.data.patterns.counts)
-    density = Density(density.function, density.data._replace(patterns=patterns), density.scales)
-    chains = run(sampler.sample_posterior(density, run(density.optimise(starts, 100)).point[0], ess=1000))
+    density = replace(density, data=density.data._replace(patterns=patterns))
+    chains = run(sampler.sample_posterior(density, run(posterior_modes(problem, density, starts)), ess=1000))
     points = density.data.bijection.forward(chains.points)[0]
     lengths = points[..., problem.first_branch :][..., problem.free_branches] ** 2
     assert chains.converged and lengths.shape[-1] == 5
@@ -128,7 +143,7 @@ def test_the_prior_is_the_documented_one_times_the_jacobian(alignment, model, ex
         values, lengths = layout.values(data.bijection.forward(position)[0]), flat[len(layout) :]
         for name, each in layout.parameters.items():
             assert each.simplex or each.low <= values[name] <= each.high
-        of_lengths = -0.01 * lengths.sum() - 6 * np.log(lengths.sum())
+        of_lengths = -0.1 * lengths.sum() - 6 * np.log(lengths.sum())
         differences.append(
             found - expected(values) - of_lengths - np.linalg.slogdet(jacobian[free][:, free])[1]
         )
@@ -159,7 +174,14 @@ def test_the_fits_status_is_kept():
     same = jp.sample({"a": PAIR["a"], "b": PAIR["a"]}, "(a,b);", **K80)
     assert (same.status, same.to_row()["kappa"]) == ("undetermined", None)
     transitions = jp.sample({"a": PAIR["a"], "b": "GTACGGT" + PAIR["a"][7:]}, "(a,b);", **K80)
-    assert (transitions.status, transitions.message[:22]) == ("boundary", "kappa ran to its upper")
+    assert transitions.status == "boundary" and "likelihood: kappa ran to its upper" in transitions.message
+    unrelated = jp.sample({"a": "ACGT" * 20, "b": "AAAACCCCGGGGTTTT" * 5}, "(a,b);", **K80)
+    assert unrelated.status == "undetermined" and unrelated.parameters["tree_length"].undetermined
+
+
+def test_a_parameter_with_its_own_prior_is_reported_whatever_the_data():
+    result = jp.sample({"a": PAIR["a"], "b": PAIR["a"]}, "(a,b);", priors={"kappa": (40, 10)}, **K80)
+    assert result.status == "undetermined" and result.to_row()["kappa"] == pytest.approx(4, rel=0.05)
 
 
 def test_a_run_that_gives_up_or_diverges_has_not_converged(monkeypatch):
@@ -177,19 +199,20 @@ def test_a_run_that_gives_up_or_diverges_has_not_converged(monkeypatch):
 def noise(monkeypatch):
     """Put normal draws about the start in the sampler's place, which spares compiling it for codons."""
 
-    def optimise(density, starts, budget):
+    def modes_at_start(problem, density, starts):
         yield from ()
-        return State(starts, -np.arange(len(starts)), starts)
+        return [Mode(starts[0], None, 0.0)]
 
-    def sample_posterior(density, optimum, **_):
+    def sample_posterior(density, modes, **_):
         yield from ()
+        optimum = modes[0].centre
         points = (
             optimum + np.random.default_rng(0).normal(size=(2, 40, len(optimum))) * spread[0] * density.scales
         )
         return Chains(points, np.zeros((2, 40)), np.zeros((2, 40), bool), 80, 80, 0.0, True)
 
     spread = [0.3]
-    monkeypatch.setattr(Density, "optimise", optimise)
+    monkeypatch.setattr(posterior, "posterior_modes", modes_at_start)
     monkeypatch.setattr(posterior, "sample_posterior", sample_posterior)
     return spread
 
@@ -212,6 +235,48 @@ def test_misfitting_proteins_among_codons_widen_omegas_interval(noise):
     assert sum("codon sequences alone" in note for note in result.notes) == 1
 
 
+def test_an_open_end_from_the_codons_stops_at_the_priors_bound(noise):
+    human, proteins = GLOBIN.rows[GLOBIN.names.index("human")], GLOBIN.translate()
+    changed = list(human)
+    for place in range(31, 332, 60):
+        changed[place] = "T" if human[place] == "C" else "C"
+    mixed = {name: proteins.rows[proteins.names.index(name)] for name in ("rat", "rabbit")}
+    result = jp.sample(mixed | {"a": human, "b": "".join(changed)}, "((a,b),rat,rabbit);")
+    assert result.parameters["omega"].high == 999 and result.to_row()["omega"] > 0
+
+
+def test_an_omega_from_0_to_1_has_a_uniform_prior():
+    codons = jp.models.codons()
+
+    def rates(params, frequencies):
+        return (codons.differences == 1) * jnp.where(
+            codons.nonsynonymous, params["w"], 1
+        ) * frequencies, frequencies
+
+    layout = jp.Model(jp.RateModel("codons", {"w": jp.Parameter(0.5, 0, 1)}, rates)).layout
+    numbers, functions = choose_priors(layout, np.array([True, False, True]), {})
+    # In log ω, a uniform density is proportional to ω.
+    assert (numbers.a[0], numbers.b[0], numbers.shape[0], functions["w"](0.3)) == (0, 0, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("names", "rates", "message"),
+    [
+        (["branch1"], None, "reports branch1 itself"),
+        (["draw"], None, "reports draw itself"),
+        (["rate1"], jp.models.FreeRates(2), "two parameters named rate1"),
+        (["x", "x_low"], None, "cannot be named 'x_low'"),
+    ],
+)
+def test_a_name_that_a_table_uses_for_something_else_is_refused(names, rates, message):
+    def function(params):
+        return jnp.ones((4, 4)).at[:2, :2].set(sum(params.values())), jnp.full(4, 0.25)
+
+    with pytest.raises(jp.InputError, match=message):
+        model = jp.Model(jp.RateModel(list("ACGT"), dict.fromkeys(names, 2.0), function), rates=rates)
+        jp.sample(PAIR, "(a,b);", model)
+
+
 def test_the_classes_of_m3_are_in_order_in_every_draw(noise):
     noise[0] = 20
     draws = jp.sample(GLOBIN, TREE, "M3", omega_classes=2).draws
@@ -223,6 +288,7 @@ def test_the_classes_of_m3_are_in_order_in_every_draw(noise):
     ("options", "message"),
     [
         ({"priors": {"kappa": stats.gamma(2).logpdf}}, "must be a JAX function"),
+        ({"priors": {"kappa": lambda kappa: kappa[1]}}, r"prior of kappa .* of shape \(\)"),
         ({"chains": 1}, "--chains 1"),
         ({"priors": {"kappa": 2}}, "the shape and the rate"),
         ({"priors": {"omega": (1, 1)}}, "not sampled. These are: kappa, tree_length"),

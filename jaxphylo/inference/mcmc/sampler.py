@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jaxphylo.inference.mcmc.density import Density, State
 from jaxphylo.inference.mcmc.hmc import DRAWS_PER_JOB, TRAJECTORY_LENGTH, Statistics, Tuning, sampling_program
-from jaxphylo.inference.mcmc.modes import Mode, laplace_approximation, mixture_of, overdispersed_points, refit
+from jaxphylo.inference.mcmc.modes import Mode, mixture_of, overdispersed_points, refit
 from jaxphylo.inference.mcmc.summary import LARGEST_R_HAT, Chains, Draws, effective_size, r_hat, thin
 from jaxphylo.runtime.compiled import working_clock
 from jaxphylo.runtime.jobs import Job, Plan
@@ -30,20 +30,19 @@ Monitored = Callable[[Float[np.ndarray, "chains draws size"]], Iterable[Draws]]
 
 def sample_posterior(
     density: Density,
-    optimum: Float[np.ndarray, " size"],
+    modes: list[Mode],
     *,
     chains: int = 4,
     ess: int = 400,
     seed: int = 0,
     monitored: Monitored | None = None,
 ) -> Plan[Chains]:
-    """Sample a Euclidean density that has one mode, starting from Laplace's approximation at its optimum.
+    """Sample a Euclidean density, starting about its modes.
 
     The chains run until each `monitored` quantity, by default each free coordinate, has an effective size of
     `ess` and an R-hat under 1.01, or until they give up. The result's `converged` says which.
     """
-    mode = yield from laplace_approximation(density, optimum)
-    sampler = Sampler(density, [mode], chains, np.random.default_rng(seed))
+    sampler = Sampler(density, modes, chains, np.random.default_rng(seed))
     # A covariance in many dimensions takes more draws to learn.
     yield from sampler.warm_up(windows=(1, 2, 4) if density.free.sum() > 20 else (1, 2))
     monitored = monitored or (lambda points: np.moveaxis(points, -1, 0)[density.free])

@@ -26,11 +26,15 @@ from jaxphylo.sequences.result import FitResult, total_length
 
 
 class Solution(NamedTuple):
-    """A fit's result, with the problem and the point from which further analyses go on."""
+    """A fit's result, with the problem and the point from which further analyses go on.
+
+    `unrelated` means that the sequences are too unlike to say anything of the tree.
+    """
 
     result: FitResult
     problem: Problem
     point: Vector
+    unrelated: bool
 
 
 def conclude(found: Search, evidence: Evidence, alignment: Alignment, tree: Tree) -> Plan[Solution]:
@@ -94,7 +98,7 @@ def conclude(found: Search, evidence: Evidence, alignment: Alignment, tree: Tree
         dS=total_length(ds_tree),
         omega_undetermined=lacks_omega,
     )
-    return Solution(result, problem, point)
+    return Solution(result, problem, point, saturation.unrelated)
 
 
 def _estimate(

@@ -1,5 +1,6 @@
 """One gene's posterior. A fit comes first, which gives the start and says what the data cannot determine."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from jaxphylo.inference.mcmc.sampler import sample_posterior
 from jaxphylo.inference.mcmc.summary import Chains, Draws, Key, Summary, convergence_failure, summarise
 from jaxphylo.inference.optimise import Vector
 from jaxphylo.models.omega import Discrete
+from jaxphylo.models.parameters import LARGEST
 from jaxphylo.models.priors import TREE_LENGTH, Bijection, LogPosterior, PosteriorData, Prior, choose_priors
 from jaxphylo.models.process import Unit
 from jaxphylo.runtime.jobs import Plan
@@ -27,11 +29,14 @@ from jaxphylo.sequences.objective import whole_program
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.problem import Problem
 from jaxphylo.sequences.result import FitResult
+from jaxphylo.sequences.sampling.modes import posterior_modes
 from jaxphylo.sequences.sampling.result import SampleResult
 
 TOTALS = {TREE_LENGTH: Unit.SUBSTITUTIONS, "dN": Unit.DN, "dS": Unit.DS}
-# The evaluations that the search for the posterior's mode may take.
-BUDGET = 300
+# The names that the results' tables use for other things than a model's parameters.
+RESERVED = re.compile(r"chain|draw|divergences|branch_lengths|branch\d+")
+# A tree's length gets a note if this proportion of its draws are so many times its lower quartile.
+NOTABLE, LONG_TAIL = 0.005, 5.0
 
 
 class Sampling(NamedTuple):
@@ -50,21 +55,16 @@ class Sampling(NamedTuple):
 def sample_gene(gene: Gene, options: Options, sampling: Sampling) -> Plan[SampleResult]:
     """Fit one gene, and sample its posterior."""
     fits = gene.fits(options)
-    fit, problem, point = solution = yield from fits.fit(options)
+    fit, problem, point, _ = solution = yield from fits.fit(options)
     density, starts = posterior_density(problem, point, sampling.priors)
-    optima = yield from density.optimise(starts, BUDGET)
-    if not np.isfinite(optima.value).any():
-        raise InputError(
-            f"{gene.alignment.source}: a prior is zero or NaN both at the estimates and at the starts. Give "
-            "its parameter the range in which it is positive, with jp.Parameter(start, low, high)."
-        )
+    modes = yield from posterior_modes(problem, density, starts)
     unit = Unit.DN if fit.omega_undetermined and fit.dn_tree else Unit.SUBSTITUTIONS
     quantities = _Quantities(
         problem, density.data.bijection, unit, _has_exchangeable_classes(problem, sampling)
     )
     chains = yield from sample_posterior(
         density,
-        optima.point[np.nanargmax(optima.value)],
+        modes,
         chains=sampling.chains,
         ess=sampling.ess,
         seed=options.seed,
@@ -74,7 +74,14 @@ def sample_gene(gene: Gene, options: Options, sampling: Sampling) -> Plan[Sample
     parameters, branches = _summaries(draws), _summaries(dict(enumerate(np.moveaxis(lengths, -1, 0))))
     status, message = _status(fit, chains, [*parameters.values(), *branches.values()])
     wider, notes = yield from _widened(fits, solution, parameters)
-    unknown = {name: replace(parameters[name], low=0.0, high=np.inf) for name in _unknown(fit, parameters)}
+    unknown = {
+        name: replace(parameters[name], low=0.0, high=np.inf)
+        for name in _unknown(solution, sampling)
+        if name in parameters and not parameters[name].fixed
+    }
+    parameters |= wider | unknown
+    if len(modes) > 1:
+        notes += _notes_on_tail(parameters[TREE_LENGTH], draws[TREE_LENGTH])
     return SampleResult(
         name=fit.name,
         status=status,
@@ -82,7 +89,7 @@ def sample_gene(gene: Gene, options: Options, sampling: Sampling) -> Plan[Sample
         model=fit.model,
         data=fit.data,
         freqs=fit.freqs,
-        parameters=parameters | wider | unknown,
+        parameters=parameters,
         tree=problem.dataset.tree.with_lengths(np.append(lengths.mean((0, 1)), np.nan)),
         branch_unit="dN" if unit == Unit.DN else "substitutions",
         branch_lengths=tuple(branches.values()),
@@ -103,8 +110,10 @@ def posterior_density(
     bijection = Bijection.of(settings, len(layout), problem.dataset.counts.sum())
     if not bijection.free.any():
         raise InputError(f"{problem.dataset.alignment.source}: nothing is free, so nothing can be sampled.")
-    if taken := TOTALS.keys() & {*layout.parameters, *layout.owners}:
-        raise InputError(f"sample reports {min(taken)} itself. Rename the model's parameter.")
+    if taken := [
+        name for name in (*layout.parameters, *layout.owners) if name in TOTALS or RESERVED.fullmatch(name)
+    ]:
+        raise InputError(f"sample reports {taken[0]} itself. Rename the model's parameter.")
     priors, functions = choose_priors(layout, np.asarray(bijection.free), given)
     objective = whole_program(problem.dataset, problem.bound)
     data = PosteriorData(bijection, priors, objective.constants, objective.data)
@@ -113,7 +122,8 @@ def posterior_density(
         for each in (point, np.append(settings.start[: len(layout)], point[len(layout) :]))
     )
     function = LogPosterior(problem.bound.functions, tuple(functions.items()))
-    return Density(function, data, scales, objective.working_bytes), np.stack([position, usual])
+    density = Density(function, data, scales, objective.working_bytes, most_modes=2)
+    return density, np.stack([position, usual])
 
 
 def _has_exchangeable_classes(problem: Problem, sampling: Sampling) -> bool:
@@ -177,29 +187,59 @@ def _summaries(draws: Mapping[Key, Draws]) -> dict[Key, Summary]:
     return summarise(draws, [name for name, each in draws.items() if _is_constant(each)])
 
 
-def _unknown(fit: FitResult, parameters: Mapping[str, Summary]) -> list[str]:
-    """Name what the fit found that the data do not determine."""
-    names = [name for name, each in fit.parameters.items() if each.undetermined]
+def _unknown(solution: Solution, sampling: Sampling) -> list[str]:
+    """Name what the data do not determine, unless its posterior is informative even so."""
+    fit, model = solution.result, solution.problem.model
+
+    def is_informative(entry: str) -> bool:
+        # Where ω is undetermined the model may be wrong, and no prior mends that.
+        if entry not in model.layout.owners or entry in model.omega_entries or model.is_of_omega(entry):
+            return False
+        has_prior = bool({entry, model.layout.owners[entry]} & sampling.priors.keys())
+        parameter = model.layout.parameter_of(entry)
+        return has_prior or parameter.prior is not None or parameter.low < 0
+
+    names = [name for name, each in fit.parameters.items() if each.undetermined and not is_informative(name)]
+    if solution.unrelated:
+        return [*names, *TOTALS]
     if fit.omega_undetermined:
-        names += [TREE_LENGTH, "dS"] if fit.dN is not None else TOTALS
-    return [name for name in names if name in parameters and not parameters[name].fixed]
+        return [*names, TREE_LENGTH, "dS"] if model.omega else [*names, TREE_LENGTH]
+    return names
+
+
+def _notes_on_tail(tree_length: Summary, draws: Draws) -> list[str]:
+    """Say so if the likelihood is level enough for the prior to decide the tree length's upper end."""
+    if tree_length.undetermined:
+        return []
+    if np.mean(draws > LONG_TAIL * np.quantile(draws, 0.25)) < NOTABLE:
+        return []
+    return [
+        "The tree could be much longer than its estimate, and only the prior limits it. Give a "
+        "--prior tree_length that suits these sequences."
+    ]
 
 
 def _widened(
     fits: GeneFits, solution: Solution, parameters: Mapping[str, Summary]
 ) -> Plan[tuple[dict[str, Summary], list[str]]]:
     """Widen ω's interval by the fit's rule, where proteins among codons mislead, and say why."""
-    fit, problem, point = solution
+    fit, problem, point, _ = solution
     if fit.codon_rows_omega is None:
         return {}, []
     (best,) = yield [problem.optimisation.at(point)]
     evidence = yield from fits.evidence(Search(problem, best))
-    omegas = {name: parameters[name] for name in filter(problem.is_free, problem.model.omega_entries)}
+    omegas = {name: parameters[name] for name in problem.free_omegas}
     wider, why = evidence.widened(
         {name: Estimate(each.median or 0, low=each.low, high=each.high) for name, each in omegas.items()}
     )
-    ends = {name: (each.low or 0.0, each.high or np.inf) for name, each in wider.items()}
-    summaries = {name: replace(omegas[name], low=low, high=high) for name, (low, high) in ends.items()}
+    summaries = {}
+    for name, each in wider.items():
+        # An open end stops where the prior does.
+        bounds = problem.model.layout.parameter_of(name)
+        low, high = np.clip(
+            [each.low or 0, each.high or np.inf], bounds.low, min(bounds.high, LARGEST)
+        ).tolist()
+        summaries[name] = replace(omegas[name], low=low, high=high)
     return summaries, [why] if wider else []
 
 
@@ -207,4 +247,5 @@ def _status(fit: FitResult, chains: Chains, summaries: list[Summary]) -> tuple[S
     """Return the fit's status unless the chains failed. No longer run would mend an undetermined one."""
     failure = convergence_failure(chains, summaries, "every parameter and branch")
     status = "not_converged" if failure and fit.status != "undetermined" else fit.status
-    return status, f"{fit.message} {failure}".strip()
+    message = f"By maximum likelihood: {fit.message}" if fit.message else ""
+    return status, f"{message} {failure}".strip()

@@ -78,7 +78,7 @@ def amino_acid_tree(gene: Gene, asked: Options) -> Plan[Tree]:
         require_lengths(tree)
     else:
         plain = Gene(proteins, given)
-        _, problem, point = yield from (plain.fitted(options) if given else search_tree(plain, options))
+        _, problem, point, _ = yield from (plain.fitted(options) if given else search_tree(plain, options))
         tree = problem.tree_at(point)
     return replace(tree, lengths=np.maximum(tree.lengths, SHORTEST_BRANCH), notes=tuple(notes))
 

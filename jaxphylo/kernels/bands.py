@@ -4,15 +4,26 @@ Cell (i, j) comes after i and j residues. It is on diagonal i + j, in the lane i
 A band as wide as the first chain has every cell.
 """
 
+import operator
+from collections.abc import Iterable
+from functools import partial, reduce
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxphylo.kernels.rotations import Reals
 
 # A lane grows by at most a match's odds over a gap's on each diagonal, and 1e308 must hold this many.
 BLOCK = 8
+
+# Some numbers for each residue: along its chain, for each lane of the first chain, and for each cell.
+Table = Float[Reals, "features residues"]
+ByLane = Float[Array, "blocks features lanes"]
+ByCell = Float[Array, "blocks block features lanes"]
 
 
 class Band(NamedTuple):
@@ -49,6 +60,48 @@ def band_around(
         return None
     offsets = np.maximum((low + high + 2 - width) // 2, 0) * (starts > 0)
     return Band(offsets.astype(np.int32), np.arange(width, dtype=np.int32))
+
+
+def along_band(first: Table, second: Table, band: Band) -> tuple[ByLane, ByCell]:
+    """Lay out the features of residue i for each lane, and of residue j for each cell; 0 outside a chain."""
+    width = len(band.lanes)
+
+    def windows(table: Reals, starts: Reals) -> Array:
+        padded = jnp.pad(table, ((0, 0), (width, width)))
+        window = partial(lax.dynamic_slice_in_dim, padded, slice_size=width, axis=1, allow_negative_indices=False)
+        return jax.vmap(window)(starts + width)
+
+    # Along a diagonal j falls, so a window of the reversed chain holds its cells.
+    j = np.arange(len(band.offsets) * BLOCK, dtype=np.int32).reshape(-1, BLOCK) - band.offsets[:, None]
+    cells = windows(second[:, ::-1], second.shape[1] - 1 - j.ravel())
+    return windows(first, band.offsets), cells.reshape(*j.shape, -1, width)
+
+
+def bilinear_forms(
+    forms: Float[Array, "classes used used"], rows: ByLane, cells: ByCell
+) -> Float[Array, "blocks block classes lanes"]:
+    """Compute rowᵀ @ form @ cell for each form and cell, in the leading features. `cells` are constants."""
+    return _weighted_sums(jnp.einsum("cij,bil->bcjl", forms, rows[:, : forms.shape[1]]), cells)
+
+
+@jax.custom_vjp
+def _weighted_sums(weights: Float[Array, "blocks classes used lanes"], cells: ByCell) -> Array:
+    # XLA makes one loop of a sum that is written out, but autodiff would make one for each of its terms.
+    return sum_of(weights[:, None, :, k] * cells[:, :, None, k] for k in range(weights.shape[2]))
+
+
+def _weighted_sums_back(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, None]:
+    weights, cells = saved
+    used = cells[:, :, None, : weights.shape[2]]
+    return sum_of(cotangent[:, step, :, None] * used[:, step] for step in range(cells.shape[1])), None
+
+
+_weighted_sums.defvjp(lambda *inputs: (_weighted_sums.fun(*inputs), inputs), _weighted_sums_back)
+
+
+def sum_of(terms: Iterable[Array]) -> Array:
+    """Add up arrays, as a sum that XLA fuses into one loop, where for a product it would call a library."""
+    return reduce(operator.add, terms)
 
 
 def by_cell(

@@ -12,8 +12,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxphylo.kernels.bands import BLOCK
+from jaxphylo.kernels.bands import BLOCK, sum_of
 from jaxphylo.runtime.backend import sweep_unrolling
+
+# Odds below this are never chosen over a gap, and denormal numbers are slow.
+LEAST_LOG_ODDS = -300.0
 
 LogOdds = Float[Array, "blocks block classes lanes"]
 
@@ -75,10 +78,8 @@ class _Saved(NamedTuple):
 
 
 def _times(matrix: Array, lanes: Array) -> Array:
-    """matrix @ lanes, as a sum that XLA fuses into one loop, where for a product it would call a library."""
-    return sum(
-        (matrix[:, each, None] * lanes[each] for each in range(1, len(lanes))), matrix[:, :1] * lanes[0]
-    )
+    """Compute matrix @ lanes."""
+    return sum_of(matrix[:, each, None] * lanes[each] for each in range(len(lanes)))
 
 
 def _from_next(lanes: Array) -> Array:
@@ -100,7 +101,8 @@ def _shifted(lanes: Array, by: Array) -> Array:
 def _sweep(log_odds: Array, transitions: Transitions, offsets: Array, lengths: Array) -> tuple[Array, _Saved]:
     """Run the backward algorithm: sum the paths from each cell to the end."""
     blocks, _, classes, width = log_odds.shape
-    lanes, (n, m), odds = jnp.arange(width), lengths, jnp.exp(log_odds)
+    lanes, (n, m) = jnp.arange(width), lengths
+    odds = jnp.exp(jnp.where(log_odds > LEAST_LOG_ODDS, log_odds, -jnp.inf))
 
     def block(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
         (log_scales, *values), (diagonals, odds, offset, shift) = carry, inputs
@@ -136,7 +138,7 @@ def _sweep(log_odds: Array, transitions: Transitions, offsets: Array, lengths: A
     start = (jnp.zeros(width), jnp.zeros((classes + 2, width)), jnp.zeros((classes, width)))
     inputs = (np.arange(blocks * BLOCK).reshape(-1, BLOCK), odds, offsets, -jnp.diff(offsets, prepend=0))
     (log_scales, last, _), saved = lax.scan(block, start, inputs, reverse=True)
-    return jnp.log(transitions.start @ last[:, 0]) + log_scales[0], _Saved(
+    return jnp.log((transitions.start * last[:, 0]).sum()) + log_scales[0], _Saved(
         transitions, offsets, lengths, odds, *saved
     )
 
@@ -158,15 +160,15 @@ def _sweep_back(saved: _Saved, cotangent: Array) -> tuple[Array, Transitions, No
 
         carry = tuple(_shifted(each, shift) / sizes for each in carry)
         carry, (arrived, leaving) = lax.scan(step, carry, odds, unroll=sweep_unrolling())
-        by_between = (arrived[:, :, None] * onward[:, None]).sum((0, 3))
+        by_between = sum_of(arrived[each, :, None] * onward[each] for each in range(BLOCK)).sum(-1)
         return carry, (
             leaving * onward[:, :classes],
             by_between,
             arrived[:, :, jnp.clip(n - offset, 0, width - 1)],
         )
 
-    at_start = transitions.between @ onward[0, 0, :, 0]
-    per_unit = cotangent / (transitions.start @ at_start)
+    at_start = (transitions.between * onward[0, 0, :, 0]).sum(1)
+    per_unit = cotangent / (transitions.start * at_start).sum()
     first = (
         per_unit * sizes[0, 0] * transitions.start[:, None] * (np.arange(width) == 0),
         jnp.zeros((classes, width)),

@@ -17,12 +17,12 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxphylo.core.pairwise import DELETE, END, INSERT, MATCH, Columns, matched_pairs
 from jaxphylo.core.protein import LONGEST_LINK
-from jaxphylo.kernels.bands import BLOCK, Band, band_around, by_cell
-from jaxphylo.kernels.class_hmm import Transitions, log_sum_along_path, log_sum_over_paths, onward_weights
+from jaxphylo.kernels.bands import BLOCK, Band, ByCell, ByLane, Table, along_band, band_around, bilinear_forms, by_cell
+from jaxphylo.kernels.class_hmm import LEAST_LOG_ODDS, Transitions, log_sum_along_path, log_sum_over_paths, onward_weights
+from jaxphylo.kernels.loops import take
 from jaxphylo.kernels.rotations import Reals, rotation_matrix
 from jaxphylo.runtime.backend import own_settings
 from jaxphylo.structures.models.pair import (
-    LEAST_LOG_ODDS,
     LOGIT_K,
     ROTATION,
     TRANSLATION,
@@ -44,6 +44,12 @@ NOISE = 0.04
 # A band takes in every match that is this probable.
 LIKELY = 1e-5
 BAND_WIDTHS = (24, 64, 192)
+
+# A residue's features are its coordinates, 1, its squared distance from the origin, its dihedral's cosine and
+# sine, and whether that is known. A match's log odds are a bilinear form in its two residues' features.
+_COORDINATES, (_ONE, _SQUARE, _COSINE, _SINE, _KNOWN) = np.eye(3, 8), np.eye(8)[3:]
+# A residue's code is 0 in padding, 1 if it is unknown, and from 2 for the amino acids.
+CODES = 22
 
 
 class Constants(NamedTuple):
@@ -67,17 +73,40 @@ class Constants(NamedTuple):
 
         Both kinds of gap are alike.
         """
-        entry = np.array([0, 1, 2, 3, 3])
-        hazard = indels * self.opening[entry, None]
-        into_class = jnp.vstack([self.following, self.after_gap])[entry]
-        unextended = jnp.hstack([jnp.exp(-hazard) * into_class, -jnp.expm1(-hazard) * np.full(2, 0.5)])
-        extends = self.extension * (entry == CLASSES)
-        end_odds = jnp.log(self.ending)[entry] - logit_k
-        between = jax.nn.sigmoid(-end_odds)[:, None] * (
-            (1 - extends)[:, None] * unextended + jnp.diag(extends)
+        opening, ending, start, into_class = (
+            jnp.concatenate([each[:CLASSES], gap, gap])
+            for each, gap in (
+                (self.opening, self.opening[CLASSES:]),
+                (self.ending, self.ending[CLASSES:]),
+                (self.start, self.start[CLASSES:] / 2),
+                (self.following, self.after_gap[None]),
+            )
         )
-        start = jnp.asarray(self.start)[entry] * np.array([1, 1, 1, 0.5, 0.5])
-        return Transitions(start, between, jax.nn.sigmoid(end_odds))
+        is_gap, hazard = KINDS != MATCH, indels * opening[:, None]
+        unextended = jnp.exp(-hazard) * jnp.pad(into_class, ((0, 0), (0, 2))) - jnp.expm1(-hazard) * is_gap / 2
+        extends, end_odds = self.extension * is_gap[:, None], ending * jnp.exp(-logit_k)
+        between = ((1 - extends) * unextended + extends * np.eye(len(KINDS))) / (1 + end_odds[:, None])
+        return Transitions(start, between, end_odds / (1 + end_odds))
+
+
+class Features(NamedTuple):
+    """One chain's residues as the model reads them: a row for each feature, and a last one of codes."""
+
+    table: Float[Reals, "9 residues"]
+    totals: Float[Reals, "8"]
+
+    @classmethod
+    def of(cls, chain: Chain, dihedrals: Float[Reals, "2 residues"] | None = None) -> "Features":
+        """Tabulate a chain, with the cosines and sines of its dihedrals if they are to be evidence."""
+        atoms, present = chain.atoms.T, chain.present
+        cosines, sines = np.zeros((2, len(present))) if dihedrals is None else dihedrals
+        codes = present + chain.letters @ np.arange(1, CODES - 1)
+        table = np.vstack([atoms, present, (atoms**2).sum(0), cosines, sines, cosines**2 + sines**2, codes])
+        return cls(table, table[:-1].sum(1))
+
+    @property
+    def dihedrals(self) -> Float[Reals, "2 residues"]:
+        return self.table[5:7]
 
 
 @cache
@@ -93,29 +122,25 @@ class Core3Pair(Pair):
 
     Attributes:
         band: The cells that the sum visits.
+        features: Each chain's. Dihedrals count the coordinates a second time, so are zero in the posterior.
         recentred: The equilibrium distribution lies about both chains' centroid, and not the origin.
-        dihedrals: Each chain's. They count the coordinates a second time, so are zero in the posterior.
         aligning: A match's odds ignore its place in the equilibrium distribution, and are tempered.
     """
 
     constants: Constants
     band: Band
+    features: tuple[Features, Features]
     recentred: Float[Reals, ""]
-    dihedrals: tuple[Float[Reals, "rows 2"], Float[Reals, "columns 2"]]
     aligning: Float[Reals, ""]
 
     classes = CLASSES
 
     def log_likelihood(self, point: Point, perturbation: ArrayLike = 0.0) -> Float[Array, ""]:
+        odds, transitions, rest = self._terms(point)
         if self.path is None:
-            odds, transitions, rest = self._terms(point, *jax.tree.map(jnp.asarray, self.band).cells())
-            return rest + log_sum_over_paths(odds + perturbation, transitions, *self._extent())
-        kinds = jnp.asarray(self.path.kinds)
-        i, j = (jnp.cumsum((kinds != gap) & (kinds != END)) - 1 for gap in (INSERT, DELETE))
-        odds, transitions, rest = self._terms(point, i, j)
-        return rest + log_sum_along_path(
-            (odds + perturbation).T, (kinds[:, None] == KINDS) * 1.0, transitions
-        )
+            return rest + log_sum_over_paths(odds + perturbation, transitions, *self._extent)
+        odds = jnp.maximum(odds[0, 0], LEAST_LOG_ODDS) + perturbation
+        return rest + log_sum_along_path(odds.T, (self.path.kinds[:, None] == KINDS) * 1.0, transitions)
 
     @property
     def perturbation_shape(self) -> tuple[int, ...]:
@@ -160,83 +185,80 @@ class Core3Pair(Pair):
         return replace(self, band=band) if band else self
 
     def with_dihedrals(self) -> Self:
-        return replace(self, dihedrals=(_dihedrals(self.first), _dihedrals(self.second)))
+        first, second = (Features.of(chain, _dihedrals(chain)) for chain in (self.first, self.second))
+        return replace(self, features=(first, second))
+
+    def with_chains(self, first: Chain, second: Chain) -> Self:
+        features = Features.of(first, self.features[0].dihedrals), Features.of(second, self.features[1].dihedrals)
+        return replace(self, first=first, second=second, features=features)
 
     def tempered(self) -> Self:
         return replace(self, aligning=np.ones(()))
 
     @jax.jit
     def _onward_weights(self, point: Point) -> tuple[Transitions, Float[Array, "blocks block states lanes"]]:
-        odds, transitions, _ = self._terms(point, *self.band.cells())
-        return transitions, onward_weights(odds, transitions, *self._extent())
+        odds, transitions, _ = self._terms(point)
+        return transitions, onward_weights(odds, transitions, *self._extent)
 
+    @property
     def _extent(self) -> tuple[Int[Array, " blocks"], Int[Array, "2"]]:
-        """Return the band's offsets and the chains' lengths, as the kernel takes them."""
-        lengths = jnp.stack([self.first.present.sum(), self.second.present.sum()])
-        return jnp.asarray(self.band.offsets), lengths.astype(jnp.int32)
+        """The band's offsets and the chains' lengths, as the kernel takes them."""
+        return jnp.asarray(self.band.offsets), jnp.asarray(self.counts)
 
-    def _terms(self, point: Point, i: Reals, j: Reals) -> tuple[Array, Transitions, Array]:
+    def _terms(self, point: Point) -> tuple[Array, Transitions, Array]:
         """Return each match's log odds by class, the transitions, and the log of the rest."""
-        first, second, constants = self.first, self.second, self.constants
         t, birth, death, sigma2, theta = jnp.unstack(jnp.exp(log_rates(point, self.prior)))
-        n, m = first.present.sum(), second.present.sum()
-        inside = ((i < n) & (j >= 0) & (j < m))[..., None, :]
-        i, j = jnp.clip(i, 0, len(first.present) - 1), jnp.clip(j, 0, len(second.present) - 1)
+        constants, (first, second), (n, m) = self.constants, self.features, self.counts
 
-        # Atoms are measured from the equilibrium's centre, along the second chain's axes, since a band
-        # repeats each of that chain's in many cells. The first's are gathered and then rotated, so that the
-        # derivative needs no scatter.
-        rotation, translation = rotation_matrix(point[ROTATION]), point[TRANSLATION]
-        first_centre = translation * self.recentred * m / (n + m)
-        second_centre = ((first_centre - translation)[:, None] * rotation).sum(0)
-        squares = first.present @ ((first.atoms - first_centre) ** 2).sum(1)
-        squares += second.present @ ((second.atoms - second_centre) ** 2).sum(1)
-        unrotated = _gather(first.atoms, i) - first_centre[:, None]
-        x = jnp.split((unrotated[..., None, :] * rotation[..., None]).sum(-3), 3, axis=-2)
-        y = jnp.split(_gather(second.atoms, j) - second_centre[:, None], 3, axis=-2)
-        squared_distances = sum((x[axis] - y[axis]) ** 2 for axis in range(3))
-        products = sum(x[axis] * y[axis] for axis in range(3))
+        # Linear maps from each chain's features to its atoms, as measured from the equilibrium's centre.
+        translation = point[TRANSLATION, None]
+        centre = translation * (self.recentred * m / (n + m))
+        x = _COORDINATES - centre * _ONE
+        y = jnp.pad(rotation_matrix(point[ROTATION]), ((0, 0), (0, 5))) + (translation - centre) * _ONE
+        # |Ra + s|² = |a|² + 2s·Ra + |s|², and the same with no rotation.
+        x_squared = _SQUARE - (centre * x).sum(0) * (2 - _ONE)
+        y_squared = _SQUARE + ((translation - centre) * y).sum(0) * (2 - _ONE)
+        products = (x[:, :, None] * y[:, None]).sum(0)
+        squared_distances = x_squared[:, None] * _ONE + _ONE[:, None] * y_squared - 2 * products
 
         # The Ornstein–Uhlenbeck process's equilibrium variance, and each class's correlation ρ and 1 − ρ².
         variance = sigma2 / (2 * theta)
-        decay = theta * t * constants.drift[:, None] + NOISE / (2 * variance)
-        rho, residual = jnp.exp(-decay), -jnp.expm1(-2 * decay)
+        decay = theta * t * constants.drift[:, None, None] + NOISE / (2 * variance)
+        rho, not_rho = jnp.exp(-decay), -jnp.expm1(-decay)
+        residual = not_rho * (1 + rho)
         coupling = self.has_structure * rho / (variance * residual)
-        products += self.aligning * (3 * variance - products)
-        odds = (
-            -coupling * rho / 2 * squared_distances
-            - coupling * jnp.expm1(-decay) * products
-            - self.has_structure * 1.5 * jnp.log(residual)
-        )
-        odds += _log_letter_odds(t, self.spectrum, 21 * _letter_codes(first)[i] + _letter_codes(second)[j])
-        odds += _log_dihedral_odds(
-            _gather(self.dihedrals[0], i), _gather(self.dihedrals[1], j), constants.dihedral_concentration
+        products += self.aligning * (3 * variance * np.diag(_ONE) - products)
+        forms = (
+            coupling * (not_rho * products - rho / 2 * squared_distances)
+            - self.has_structure * 1.5 * jnp.log(residual) * np.diag(_ONE)
+            + _dihedral_forms(constants.dihedral_concentration[:, None, None])
         )
 
         power = 1 + self.aligning * (constants.power - 1)
-        impossible = -jnp.inf if self.path is None else LEAST_LOG_ODDS
-        odds = jnp.where(inside & (odds > LEAST_LOG_ODDS), power * odds, impossible)
+        rows, cells = self._in_cells(first.table, second.table)
+        codes = (CODES * rows[:, None, -1] + cells[:, :, -1]).astype(jnp.int32)
+        odds = bilinear_forms(power * forms, rows, cells) + power * _log_letter_odds(t, self.spectrum, codes)
         transitions = constants.transitions((birth + death) * t, point[LOGIT_K])
         tempered = Transitions(*((each + 1e-300) ** power for each in transitions))
+        squares = (x_squared * first.totals + y_squared * second.totals).sum()
         return odds, tempered, self.log_unmatched(squares, variance)
 
-
-def _gather(
-    values: Float[Reals, "rows k"], places: Int[Reals, "*batch lanes"]
-) -> Float[Array, "*batch k lanes"]:
-    """values[places], with the lanes kept as the last axis."""
-    rows = jnp.asarray(values).T.at[:, places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    return jnp.moveaxis(rows, 0, -2)
-
-
-def _letter_codes(chain: Chain) -> Int[Array, " residues"]:
-    """Return each residue's amino acid as a number, and 20 where it is unknown."""
-    return jnp.where(chain.letters.any(1), chain.letters.argmax(1), 20).astype(jnp.int32)
+    def _in_cells(self, first: Table, second: Table) -> tuple[ByLane, ByCell]:
+        """Lay out the chains' features by the band's cells, or by the path's columns as one diagonal."""
+        if self.path is None:
+            return along_band(first, second, self.band)
+        kinds = self.path.kinds
+        i, j = (jnp.maximum(jnp.cumsum((kinds != gap) & (kinds != END)) - 1, 0) for gap in (INSERT, DELETE))
+        return take(first.T, i).T[None], take(second.T, j).T[None, None]
 
 
 def _look_up_letter_odds(t: Array, spectrum: Spectrum, codes: Int[Array, "*batch lanes"]) -> Array:
-    """Return the log odds of each pair of amino acids a and b, coded as 21a + b."""
-    return _gather(jnp.pad(log_substitution_odds(t, spectrum), (0, 1)).reshape(-1, 1), codes)
+    """Return the log odds of residues with the codes a and b, given as 22a + b. Padding matches nothing."""
+    padding = np.pad(np.zeros((CODES - 1, CODES - 1)), (1, 0), constant_values=-1e4)
+    # After a pad, in place of these products, XLA would compute the table's entry again for each cell.
+    letters = np.eye(CODES, 20, -2)
+    table = letters @ log_substitution_odds(t, spectrum) @ letters.T + padding
+    return take(table.ravel(), codes)[..., None, :]
 
 
 _log_letter_odds = jax.custom_jvp(_look_up_letter_odds)
@@ -251,7 +273,7 @@ def _log_letter_odds_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]
     return value, slope * tangents[0]
 
 
-def _dihedrals(chain: Chain) -> Float[np.ndarray, "residues 2"]:
+def _dihedrals(chain: Chain) -> Float[np.ndarray, "2 residues"]:
     """Return each Cα dihedral's cosine and sine, over residues i − 1 to i + 2; 0 at ends and breaks."""
     links = np.diff(chain.atoms[: int(chain.present.sum())], axis=0)
     lengths, normals = np.linalg.norm(links, axis=1), np.cross(links[:-1], links[1:])
@@ -261,18 +283,12 @@ def _dihedrals(chain: Chain) -> Float[np.ndarray, "residues 2"]:
     longest = np.maximum(np.maximum(lengths[:-2], lengths[1:-1]), lengths[2:])
     # Without a structure, all of a chain's atoms are at the origin.
     known = (longest > 0) & (longest < LONGEST_LINK)
-    found = np.zeros((len(chain.atoms), 2))
-    found[1 : 1 + len(angles)] = np.column_stack([np.cos(angles), np.sin(angles)]) * known[:, None]
+    found = np.zeros((2, len(chain.atoms)))
+    found[:, 1 : 1 + len(angles)] = np.array([np.cos(angles), np.sin(angles)]) * known
     return found
 
 
-def _log_dihedral_odds(
-    first: Float[Array, "*batch 2 lanes"],
-    second: Float[Array, "*batch 2 lanes"],
-    concentrations: Float[Reals, "3"],
-) -> Float[Array, "*batch 3 lanes"]:
-    """Compute the log odds of two dihedrals' difference in each class: von Mises against uniform."""
-    (cos_a, sin_a), (cos_b, sin_b) = (jnp.split(each, 2, axis=-2) for each in (first, second))
-    known = (cos_a**2 + sin_a**2) * (cos_b**2 + sin_b**2)
+def _dihedral_forms(concentrations: Float[Reals, "3 1 1"]) -> Float[Array, "3 8 8"]:
+    """Return the log odds of two dihedrals' difference in each class, von Mises against uniform, as forms."""
     log_bessel = jnp.log(jax.lax.bessel_i0e(concentrations)) + concentrations
-    return concentrations[:, None] * (cos_a * cos_b + sin_a * sin_b) - log_bessel[:, None] * known
+    return concentrations * np.diag(_COSINE + _SINE) - log_bessel * np.diag(_KNOWN)

@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxphylo.core.pairwise import DELETE, INSERT, MATCH, Columns, matched_pairs
+from jaxphylo.kernels.class_hmm import LEAST_LOG_ODDS
 from jaxphylo.kernels.loops import inner_products
 from jaxphylo.kernels.pair_hmm import EMPTY, Cells, log_partial_sums, log_sum_over_alignments
 from jaxphylo.kernels.rotations import Reals, rotation_matrix
 from jaxphylo.runtime.backend import own_settings
 from jaxphylo.structures.models.pair import (
-    LEAST_LOG_ODDS,
     LOG_T,
     LOGIT_K,
     ROTATION,
@@ -152,7 +152,7 @@ class Cs2012Pair(Pair):
     def _cell_weights(self, point: Point, perturbation: ArrayLike = 0.0) -> tuple[Cells, Array, Array]:
         """Weigh each cell as a match and as a deletion with insertion; also return the log of the rest."""
         rows, columns, unmatched = self._emissions(point)
-        indels, residues = self._indels(point), self.first.present.sum() + self.second.present.sum()
+        indels, residues = self._indels(point), self.counts.sum()
         match, replacement = indels.log_cell_weights()
         rest = unmatched + indels.not_k + indels.not_beta + residues * indels.beta
         log_odds = jnp.maximum(inner_products(rows, columns) + match, LEAST_LOG_ODDS)

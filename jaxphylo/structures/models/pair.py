@@ -5,7 +5,7 @@ quaternion]. Where λ is fixed, log λ stands in the place of log μ.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import ClassVar, NamedTuple, Self
 
@@ -21,8 +21,6 @@ from jaxphylo.models.rate_model import Exchangeabilities
 
 # The shape and rate of the paper's gamma prior on each rate.
 VAGUE_PRIOR = (1.01, 0.01)
-# Odds below this are never chosen over a gap, and denormal numbers are slow.
-LEAST_LOG_ODDS = -300.0
 LOG_T, LOGIT_K = 0, 2
 TRANSLATION, ROTATION, POSE = slice(5, 8), slice(8, 12), slice(5, 12)
 
@@ -82,11 +80,14 @@ class Pair(ABC):
     """Two proteins under one structural model, as a pytree of arrays.
 
     `has_structure` is 1 or 0, so that one program serves pairs with and without coordinates. A `path` fixes
-    the alignment, in place of the sum over all.
+    the alignment, in place of the sum over all. `counts` are the numbers of residues, and `log_letters` is the
+    log probability of their amino acids at equilibrium.
     """
 
     first: Chain
     second: Chain
+    counts: Int[Reals, "2"]
+    log_letters: Float[Reals, ""]
     spectrum: Spectrum
     has_structure: Float[Reals, ""]
     prior: Prior
@@ -130,6 +131,10 @@ class Pair(ABC):
         """Return the pair with the Cα dihedrals as evidence too, if the model has a use for them."""
         return self
 
+    def with_chains(self, first: Chain, second: Chain) -> Self:
+        """Return the pair with the same residues at other coordinates."""
+        return replace(self, first=first, second=second)
+
     def tempered(self) -> Self | None:
         """Return the form of the model that is tuned for aligning structures, if it has one."""
         return None
@@ -137,7 +142,7 @@ class Pair(ABC):
     @property
     def lengths(self) -> tuple[int, int]:
         """The numbers of residues. Not for use while tracing."""
-        return int(self.first.present.sum()), int(self.second.present.sum())
+        return int(self.counts[0]), int(self.counts[1])
 
     @property
     def padded_lengths(self) -> tuple[int, int]:
@@ -148,12 +153,8 @@ class Pair(ABC):
 
         `squares` is the atoms' sum of squared distances from the centre of the equilibrium distribution.
         """
-        count = self.first.present.sum() + self.second.present.sum()
-        atoms = -squares / (2 * variance) - 1.5 * count * jnp.log(2 * np.pi * variance)
-        letters = (self.first.letters.sum(0) + self.second.letters.sum(0)) @ jnp.log(
-            self.spectrum.frequencies
-        )
-        return letters + self.has_structure * atoms
+        atoms = -squares / (2 * variance) - 1.5 * self.counts.sum() * jnp.log(2 * np.pi * variance)
+        return self.log_letters + self.has_structure * atoms
 
 
 def log_posterior(point: Point, pair: Pair, perturbation: ArrayLike = 0.0) -> Float[Array, ""]:

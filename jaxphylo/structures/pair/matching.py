@@ -5,7 +5,6 @@ adds what that model leaves out: the dihedrals, slow bends of the fold, and that
 overlaps.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,10 +64,9 @@ def _bent(target: Target, pair: Pair, pose: Pose, matches: Float[np.ndarray, "fi
     def shifted(chain: Chain, by: Atoms) -> Chain:
         return chain._replace(atoms=chain.atoms + pad_to(by, chain.atoms.shape))
 
-    return replace(
-        pair,
-        first=shifted(pair.first, shifts(first, second, weights)),
-        second=shifted(pair.second, shifts(second, first, weights.T) @ rotation_matrix(pose[3:])),
+    return pair.with_chains(
+        shifted(pair.first, shifts(first, second, weights)),
+        shifted(pair.second, shifts(second, first, weights.T) @ rotation_matrix(pose[3:])),
     )
 
 

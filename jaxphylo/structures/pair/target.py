@@ -16,7 +16,7 @@ from jaxphylo.kernels.rotations import rotation_matrix
 from jaxphylo.kernels.schedule import fine_bucket, pad_to
 from jaxphylo.runtime.jobs import Plan
 from jaxphylo.structures.inputs import masked
-from jaxphylo.structures.models.core3 import Constants, Core3Pair, fitted_constants
+from jaxphylo.structures.models.core3 import Constants, Core3Pair, Features, fitted_constants
 from jaxphylo.structures.models.cs2012 import Cs2012Pair
 from jaxphylo.structures.models.pair import (
     VAGUE_PRIOR,
@@ -96,18 +96,21 @@ class Target:
     @cached_property
     def pair(self) -> Pair:
         """The arrays that the chosen model takes."""
-        rows, columns = lengths = padded_lengths(len(self.first), len(self.second))
+        lengths = padded_lengths(len(self.first), len(self.second))
         first, second = map(self._chain, (self.first, self.second), self.atoms, lengths)
         path = None if self.fixed_columns is None else Path.of(self.fixed_columns, lengths)
-        common = (first, second, jtt(), np.array(float(self.has_structure)), self._prior(), path)
+        counts = np.array([len(self.first), len(self.second)], np.int32)
+        log_letters = np.array((first.letters.sum(0) + second.letters.sum(0)) @ np.log(jtt().frequencies))
+        has_structure = np.array(float(self.has_structure))
+        common = (first, second, counts, log_letters, jtt(), has_structure, self._prior(), path)
         if self.options.model == CS2012:
             return Cs2012Pair(*common)
         return Core3Pair(
             *common,
             constants=self.constants or fitted_constants(),
-            band=whole_band(rows, columns),
+            band=whole_band(*lengths),
+            features=(Features.of(first), Features.of(second)),
             recentred=np.array(float(self.options.centre)),
-            dihedrals=(np.zeros((rows, 2)), np.zeros((columns, 2))),
             aligning=np.zeros(()),
         )
 

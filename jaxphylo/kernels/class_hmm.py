@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxphylo.kernels.bands import BLOCK, sum_of
+from jaxphylo.kernels.loops import take
 from jaxphylo.runtime.backend import sweep_unrolling
 
 # Odds below this are never chosen over a gap, and denormal numbers are slow.
@@ -105,35 +106,28 @@ def _sweep(log_odds: Array, transitions: Transitions, offsets: Array, lengths: A
     odds = jnp.exp(jnp.where(log_odds > LEAST_LOG_ODDS, log_odds, -jnp.inf))
 
     def block(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
-        (log_scales, *values), (diagonals, odds, offset, shift) = carry, inputs
+        (log_scales, *sums), (diagonals, odds, offset, shift) = carry, inputs
         ratios = jnp.where(lanes < n - offset, jnp.exp(jnp.append(jnp.diff(log_scales), 0)), 0)
 
-        def step(values: tuple, inputs: tuple) -> tuple[tuple, Array]:
-            (last, before), (diagonal, matches) = values, inputs
+        def step(sums: tuple, inputs: tuple) -> tuple[tuple, Array]:
+            (last, before), (diagonal, matches) = sums, inputs
             onward = jnp.vstack(
                 [matches * ratios * _from_next(before), ratios * _from_next(last[-2]), last[-1]]
             )
-            is_end = (lanes == n - offset) & (diagonal == n + m)
-            return (
-                _times(transitions.between, onward) + transitions.end[:, None] * is_end,
-                last[:classes],
-            ), onward
+            ended = transitions.end[:, None] * ((lanes == n - offset) & (diagonal == n + m))
+            return (_times(transitions.between, onward) + ended, last[:classes]), onward
 
         (last, before), onward = lax.scan(
-            step, tuple(values), (diagonals, odds), reverse=True, unroll=sweep_unrolling()
+            step, tuple(sums), (diagonals, odds), reverse=True, unroll=sweep_unrolling()
         )
         sizes = lax.stop_gradient(last.sum(0))
         begun, sizes = sizes > 0, jnp.where(sizes > 0, sizes, 1)
         log_scales += jnp.log(sizes)
         # Lanes that have not begun take the scale of the one that began last.
-        log_scales = jnp.where(begun, log_scales, log_scales[begun.argmax()])[
-            jnp.clip(lanes + shift, 0, width - 1)
-        ]
-        return (log_scales, _shifted(last / sizes, shift), _shifted(before / sizes, shift)), (
-            onward,
-            ratios,
-            sizes,
-        )
+        log_scales = jnp.where(begun, log_scales, take(log_scales, begun.argmax()))
+        log_scales = take(log_scales, jnp.clip(lanes + shift, 0, width - 1))
+        carry = log_scales, _shifted(last / sizes, shift), _shifted(before / sizes, shift)
+        return carry, (onward, ratios, sizes)
 
     start = (jnp.zeros(width), jnp.zeros((classes + 2, width)), jnp.zeros((classes, width)))
     inputs = (np.arange(blocks * BLOCK).reshape(-1, BLOCK), odds, offsets, -jnp.diff(offsets, prepend=0))
@@ -148,20 +142,22 @@ def _sweep_back(saved: _Saved, cotangent: Array) -> tuple[Array, Transitions, No
     transitions, offsets, (n, m), odds, onward, ratios, sizes = saved
     classes, width = odds.shape[2:]
 
-    def block(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
+    states = classes + 2
+
+    def block(sums: Array, inputs: tuple) -> tuple[Array, tuple]:
         odds, onward, ratios, sizes, offset, shift = inputs
 
-        def step(carry: tuple, matches: Array) -> tuple[tuple, tuple]:
-            arrived, pending = carry
-            leaving = _times(transitions.between.T, arrived)
-            gaps = [_from_previous(ratios * leaving[-2]), leaving[-1]]
-            matched = _from_previous(matches * ratios * leaving[:classes])
-            return (jnp.vstack([pending, *gaps]), matched), (arrived, leaving[:classes])
+        # `sums` has what has arrived in each state, and then each class's matches that are a diagonal away.
+        def step(sums: Array, matches: Array) -> tuple[Array, Array]:
+            leaving = _times(transitions.between.T, sums[:states])
+            further = _from_previous(ratios * leaving)
+            matched = _from_previous(matches) * further[:classes]
+            return jnp.vstack([sums[states:], further[classes], leaving[-1], matched]), sums[:states]
 
-        carry = tuple(_shifted(each, shift) / sizes for each in carry)
-        carry, (arrived, leaving) = lax.scan(step, carry, odds, unroll=sweep_unrolling())
+        sums, arrived = lax.scan(step, _shifted(sums, shift) / sizes, odds, unroll=sweep_unrolling())
+        leaving = sum_of(transitions.between[each, :classes, None] * arrived[:, each, None] for each in range(states))
         by_between = sum_of(arrived[each, :, None] * onward[each] for each in range(BLOCK)).sum(-1)
-        return carry, (
+        return sums, (
             leaving * onward[:, :classes],
             by_between,
             arrived[:, :, jnp.clip(n - offset, 0, width - 1)],
@@ -169,10 +165,7 @@ def _sweep_back(saved: _Saved, cotangent: Array) -> tuple[Array, Transitions, No
 
     at_start = (transitions.between * onward[0, 0, :, 0]).sum(1)
     per_unit = cotangent / (transitions.start * at_start).sum()
-    first = (
-        per_unit * sizes[0, 0] * transitions.start[:, None] * (np.arange(width) == 0),
-        jnp.zeros((classes, width)),
-    )
+    first = jnp.pad(per_unit * sizes[0, 0] * transitions.start[:, None], ((0, classes), (0, width - 1)))
     inputs = (odds, onward, ratios, sizes, offsets, jnp.diff(offsets, prepend=0))
     _, (matched, by_between, in_last_lane) = lax.scan(block, first, inputs)
     return (

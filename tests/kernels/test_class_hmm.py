@@ -109,8 +109,8 @@ def test_a_band_keeps_the_value_and_its_gradient_agrees_with_finite_differences(
     whole, matches = run(target.evaluate(point, target.pair.with_dihedrals()))
     banded = target.pair.with_dihedrals().banded(matches)
     nudges = np.vstack([np.zeros(11), 1e-5 * np.eye(11), -1e-5 * np.eye(11)])
-    found, _ = run(target.evaluate(displace(point, nudges), banded))
-    assert (len(banded.band.lanes), found.value[0]) == (24, pytest.approx(whole.value[0], abs=1e-3))
+    found, _ = run(target.density_of(banded).evaluate(displace(point, nudges)))
+    assert (len(banded.band.lanes), found.value[0]) == (24, pytest.approx(whole[0], abs=1e-3))
     assert found.gradient[0] == pytest.approx(
         (found.value[1:12] - found.value[12:]) / 2e-5, rel=1e-5, abs=1e-4
     )

@@ -175,13 +175,18 @@ class Core3Pair(Pair):
 
     @property
     def can_band(self) -> bool:
-        return self.path is None
+        return self.path is None and bool(self._narrower_widths)
+
+    @property
+    def _narrower_widths(self) -> tuple[int, ...]:
+        """The widths of band that would save a third of the work. There are none within a band."""
+        lanes = len(self.band.lanes)
+        return tuple(width for width in BAND_WIDTHS if 1.5 * width < lanes and lanes > self.padded_lengths[0])
 
     def banded(self, matches: Matches) -> Self:
         if not self.can_band:
             return self
-        widths = tuple(width for width in BAND_WIDTHS if 1.5 * width < len(self.band.lanes))
-        band = band_around(matches.sum(0) > LIKELY, len(self.band.offsets), widths)
+        band = band_around(matches.sum(0) > LIKELY, len(self.band.offsets), self._narrower_widths)
         return replace(self, band=band) if band else self
 
     def with_dihedrals(self) -> Self:

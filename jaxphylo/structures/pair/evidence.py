@@ -104,6 +104,6 @@ def _log_likelihood_ratio(
     ridge = np.concatenate([[1, indels, 0, drift, drift], np.zeros(7)])
     shifts = np.maximum(np.log(FAR) - points[:, :1], np.log(FAR / SATURATED)) if upwards else -np.log(10)
     both = np.vstack([points, points + shifts * ridge])
-    found, _ = yield from target.density.evaluate(both)
-    near, far = np.split(found.value - log_prior(both, target.pair.prior), 2)
+    values, _ = yield from target.evaluate(both, target.pair)
+    near, far = np.split(values - log_prior(both, target.pair.prior), 2)
     return float(np.median(near - far))

@@ -208,7 +208,7 @@ def _run_chains(
         (whole, missed), (within, _) = yield from together(
             [target.evaluate(points, pair), sampler.density.evaluate(points)]
         )
-        if np.mean(whole.value - within.value) < BAND_LOSS:
+        if np.mean(whole - within.value) < BAND_LOSS:
             break
         matches = matches + 100 * missed
     return sampler, chains, bounds

@@ -116,7 +116,7 @@ def _optimise_in_band(
             break
         point = optimum.point
         whole, matches = yield from target.evaluate(point, pair)
-        if not whole.value[0] > optimum.value[0] + BAND_LOSS:
+        if not whole[0] > optimum.value[0] + BAND_LOSS:
             break
     return optimum, density
 

@@ -9,12 +9,12 @@ from jaxtyping import Float
 from jaxphylo.core.pairwise import Columns
 from jaxphylo.core.protein import Protein
 from jaxphylo.core.states import AMINO_ACIDS
-from jaxphylo.inference.mcmc.density import Density, Points, State
+from jaxphylo.inference.mcmc.density import Density, Points
 from jaxphylo.inference.mcmc.geometry import WITH_ROTATION
 from jaxphylo.kernels.bands import whole_band
 from jaxphylo.kernels.rotations import rotation_matrix
 from jaxphylo.kernels.schedule import fine_bucket, pad_to
-from jaxphylo.runtime.jobs import Plan
+from jaxphylo.runtime.jobs import Job, Plan
 from jaxphylo.structures.inputs import masked
 from jaxphylo.structures.models.core3 import Constants, Core3Pair, Features, fitted_constants
 from jaxphylo.structures.models.cs2012 import Cs2012Pair
@@ -25,6 +25,7 @@ from jaxphylo.structures.models.pair import (
     Pair,
     Path,
     Prior,
+    expectations_program,
     jtt,
     log_posterior,
     log_rates,
@@ -43,6 +44,7 @@ from jaxphylo.structures.pair.superpositions import (
 # Rough posterior standard deviations for two globins, in the order of a point's coordinates.
 SCALES = np.array([0.12, 0.3, 0.7, 0.1, 0.08, *[0.15] * 3, *[0.012] * 3])
 MOST_MODES = 8
+POINTS_PER_JOB = 8
 # A band may lose this much of lnL.
 BAND_LOSS = 0.01
 
@@ -146,10 +148,15 @@ class Target:
             pair.perturbation_shape,
         )
 
-    def evaluate(self, points: Points, pair: Pair) -> Plan[tuple[State[np.ndarray], Matches]]:
-        """Return the posterior density at the points, and the match probabilities averaged over them."""
-        states, gradient = yield from self.density_of(pair).evaluate(points)
-        return states, np.clip(np.nan_to_num(pair.match_probabilities(gradient)), 0, 1)
+    def evaluate(self, points: Points, pair: Pair) -> Plan[tuple[Float[np.ndarray, " points"], Matches]]:
+        """Return the log posterior at the points, and the match probabilities averaged over them."""
+        if self.has_structure and pair.can_band:
+            # The optimiser will keep to a band, so its program need not be compiled for all the cells.
+            values, expected = yield from _expectations(points, pair)
+        else:
+            states, expected = yield from self.density_of(pair).evaluate(points)
+            values = states.value
+        return values, np.clip(np.nan_to_num(pair.match_probabilities(expected)), 0, 1)
 
     def rates_at(self, points: Float[np.ndarray, "*batch 12"]) -> dict[str, Float[np.ndarray, "*batch"]]:
         """Return the model's rates by name, and σ²t."""
@@ -180,6 +187,15 @@ class Target:
         """Return a new random generator, whose seed depends on the options and on the proteins' content."""
         content = (int(each.fingerprint[:16], 16) for each in (self.first, self.second))
         return np.random.default_rng([self.options.seed, *content])
+
+
+def _expectations(points: Points, pair: Pair) -> Plan[tuple[Float[np.ndarray, " points"], np.ndarray]]:
+    """Return the log posterior at the points, and its mean gradient in the perturbation where it is finite."""
+    parts = np.array_split(points, -(-len(points) // POINTS_PER_JOB))
+    arguments = [(pair, pad_to(part, (POINTS_PER_JOB, points.shape[1])), len(part)) for part in parts]
+    answers = yield [Job(expectations_program, (), each, pair.working_bytes) for each in arguments]
+    values = np.concatenate([found[: len(part)] for (found, _), part in zip(answers, parts, strict=True)])
+    return values, sum(total for _, total in answers) / max(np.isfinite(values).sum(), 1)
 
 
 def padded_lengths(first: int, second: int) -> tuple[int, int]:

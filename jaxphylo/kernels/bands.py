@@ -68,7 +68,9 @@ def along_band(first: Table, second: Table, band: Band) -> tuple[ByLane, ByCell]
 
     def windows(table: Reals, starts: Reals) -> Array:
         padded = jnp.pad(table, ((0, 0), (width, width)))
-        window = partial(lax.dynamic_slice_in_dim, padded, slice_size=width, axis=1, allow_negative_indices=False)
+        window = partial(
+            lax.dynamic_slice_in_dim, padded, slice_size=width, axis=1, allow_negative_indices=False
+        )
         return jax.vmap(window)(starts + width)
 
     # Along a diagonal j falls, so a window of the reversed chain holds its cells.

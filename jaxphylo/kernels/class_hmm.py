@@ -155,7 +155,9 @@ def _sweep_back(saved: _Saved, cotangent: Array) -> tuple[Array, Transitions, No
             return jnp.vstack([sums[states:], further[classes], leaving[-1], matched]), sums[:states]
 
         sums, arrived = lax.scan(step, _shifted(sums, shift) / sizes, odds, unroll=sweep_unrolling())
-        leaving = sum_of(transitions.between[each, :classes, None] * arrived[:, each, None] for each in range(states))
+        leaving = sum_of(
+            transitions.between[each, :classes, None] * arrived[:, each, None] for each in range(states)
+        )
         by_between = sum_of(arrived[each, :, None] * onward[each] for each in range(BLOCK)).sum(-1)
         return sums, (
             leaving * onward[:, :classes],

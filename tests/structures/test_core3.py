@@ -11,7 +11,7 @@ from jaxphylo.runtime.compiled import signature
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.structures.models.core3 import Core3Pair
 from jaxphylo.structures.options import PairOptions
-from jaxphylo.structures.pair import posterior
+from jaxphylo.structures.pair import compiling, posterior
 from jaxphylo.structures.pair.search import search
 from jaxphylo.structures.pair.target import Target
 
@@ -36,7 +36,10 @@ def test_two_globins_converge_and_align_their_haem_histidines(result):
 
 
 def test_a_pair_needs_only_four_programs(monkeypatch):
-    """The first pass; the sum over all cells; and in the band, the optimiser and the sampler."""
+    """The first pass; the sum over all cells; and in the band, the optimiser and the sampler.
+
+    Those that are compiled ahead count too, so their shapes must be those of the jobs that follow.
+    """
     asked, compiled = set(), jobs.compiled
 
     def counting(build, settings, arguments, *rest):
@@ -44,6 +47,7 @@ def test_a_pair_needs_only_four_programs(monkeypatch):
         return compiled(build, settings, arguments, *rest)
 
     monkeypatch.setattr(jobs, "compiled", counting)
+    monkeypatch.setattr(compiling, "compiled", counting)
     jp.align(ALPHA, BETA, ess=100)
     assert len(asked) <= 4
 

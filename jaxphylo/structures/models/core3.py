@@ -17,8 +17,24 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxphylo.core.pairwise import DELETE, END, INSERT, MATCH, Columns, matched_pairs
 from jaxphylo.core.protein import LONGEST_LINK
-from jaxphylo.kernels.bands import BLOCK, Band, ByCell, ByLane, Table, along_band, band_around, bilinear_forms, by_cell
-from jaxphylo.kernels.class_hmm import LEAST_LOG_ODDS, Transitions, log_sum_along_path, log_sum_over_paths, onward_weights
+from jaxphylo.kernels.bands import (
+    BLOCK,
+    Band,
+    ByCell,
+    ByLane,
+    Table,
+    along_band,
+    band_around,
+    bilinear_forms,
+    by_cell,
+)
+from jaxphylo.kernels.class_hmm import (
+    LEAST_LOG_ODDS,
+    Transitions,
+    log_sum_along_path,
+    log_sum_over_paths,
+    onward_weights,
+)
 from jaxphylo.kernels.loops import take
 from jaxphylo.kernels.rotations import Reals, rotation_matrix
 from jaxphylo.runtime.backend import own_settings
@@ -83,7 +99,9 @@ class Constants(NamedTuple):
             )
         )
         is_gap, hazard = KINDS != MATCH, indels * opening[:, None]
-        unextended = jnp.exp(-hazard) * jnp.pad(into_class, ((0, 0), (0, 2))) - jnp.expm1(-hazard) * is_gap / 2
+        unextended = (
+            jnp.exp(-hazard) * jnp.pad(into_class, ((0, 0), (0, 2))) - jnp.expm1(-hazard) * is_gap / 2
+        )
         extends, end_odds = self.extension * is_gap[:, None], ending * jnp.exp(-logit_k)
         between = ((1 - extends) * unextended + extends * np.eye(len(KINDS))) / (1 + end_odds[:, None])
         return Transitions(start, between, end_odds / (1 + end_odds))
@@ -194,7 +212,10 @@ class Core3Pair(Pair):
         return replace(self, features=(first, second))
 
     def with_chains(self, first: Chain, second: Chain) -> Self:
-        features = Features.of(first, self.features[0].dihedrals), Features.of(second, self.features[1].dihedrals)
+        features = (
+            Features.of(first, self.features[0].dihedrals),
+            Features.of(second, self.features[1].dihedrals),
+        )
         return replace(self, first=first, second=second, features=features)
 
     def tempered(self) -> Self:

@@ -179,7 +179,9 @@ def expectations_program() -> Callable:
             # Under `vmap` the loop runs to the largest count.
             usable = (index < count) & jnp.isfinite(value + matches.sum())
             values, total = sums
-            return values.at[index].set(jnp.where(usable, value, -jnp.inf)), total + jnp.where(usable, matches, 0)
+            return values.at[index].set(jnp.where(usable, value, -jnp.inf)), total + jnp.where(
+                usable, matches, 0
+            )
 
         return repeat(longest(count), add, (jnp.zeros(len(points)), zero))
 

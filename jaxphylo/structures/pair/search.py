@@ -1,6 +1,7 @@
 """The search for a pair's modes, from the library of superpositions."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from jaxphylo.kernels.rotations import displace
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.structures.models.pair import POSE, Pair
 from jaxphylo.structures.options import CS2012
+from jaxphylo.structures.pair.compiling import sampling_job, while_compiling
 from jaxphylo.structures.pair.superpositions import IDENTITY, distinct, superpose
-from jaxphylo.structures.pair.target import BAND_LOSS, Target
+from jaxphylo.structures.pair.target import BAND_LOSS, Target, expectations_job
 
 # In Å, the least distance between poses that are scored, between those that are optimised, and between those
 # that the first pass hands on.
@@ -40,13 +42,12 @@ class Effort(NamedTuple):
 THOROUGH, QUICK = Effort(64, 6, 4), Effort(32, 4, 2)
 
 
-def search(target: Target) -> Plan[list[Mode]]:
-    """Find the posterior's modes, the heaviest first."""
-    starts = yield from _starts(target, THOROUGH)
-    if target.has_structure and target.pair.classes > 1:
-        modes = yield from _modes_with_classes(target, starts)
-    else:
-        modes = yield from find_modes(target.density, starts)
+def search(target: Target, will_sample: bool = False) -> Plan[list[Mode]]:
+    """Find the posterior's modes, the heaviest first. With `will_sample`, compile the sampler meanwhile."""
+    searching = _modes(target, will_sample)
+    if will_sample and not target.pair.can_band:
+        searching = while_compiling(sampling_job(target.density), searching)
+    modes = yield from searching
     if not modes:
         raise _impossible_rates_error(target)
     return modes
@@ -55,7 +56,8 @@ def search(target: Target) -> Plan[list[Mode]]:
 def best_optimum(target: Target) -> Plan[tuple[Float[np.ndarray, "12"], Pair]]:
     """Find the highest point quickly, for an alignment alone, and the pair in a band about that alignment."""
     starts, pair = (yield from _starts(target, QUICK)), target.pair.with_dihedrals()
-    optima = yield from together(_optimise_in_band(target, pair, start) for start in starts)
+    bands = yield from together(_band_at(target, pair, start) for start in starts)
+    optima = yield from together(map(partial(_optimise_in_band, target, pair), starts, bands))
     best, density = max(optima, key=lambda each: each[0].value[0])
     if not np.isfinite(best.value[0]):
         raise _impossible_rates_error(target)
@@ -89,7 +91,11 @@ def _first_pass(target: Target, effort: Effort) -> Plan[Points]:
     quick = replace(target, options=replace(target.options, model=CS2012), fixed_columns=None)
     poses, atoms = target.library.poses, target.atoms[1]
     poses = poses[distinct(poses, atoms, SCORED_APART, effort.scored)]
-    scored, _ = yield from quick.density.evaluate(quick.starts(poses))
+    points = quick.starts(poses)
+    scoring = quick.density.evaluate(points)
+    if target.pair.can_band:
+        scoring = while_compiling(expectations_job(points[:1], target.pair), scoring)
+    scored, _ = yield from scoring
     poses = poses[np.argsort(-scored.value)]
     starts = quick.starts(poses[distinct(poses, atoms, OPTIMISED_APART, effort.optimised)])
     if target.options.model == CS2012:
@@ -100,30 +106,43 @@ def _first_pass(target: Target, effort: Effort) -> Plan[Points]:
     return points[distinct(points[:, POSE], atoms, KEPT_APART, effort.kept)]
 
 
+def _band_at(target: Target, pair: Pair, start: Float[np.ndarray, "12"]) -> Plan[Pair]:
+    """Return the pair in a band about its alignment at one point, if that saves work."""
+    if not pair.can_band:
+        return pair
+    _, matches = yield from target.evaluate(start[None], pair)
+    return pair.banded(matches)
+
+
 def _optimise_in_band(
-    target: Target, pair: Pair, start: Float[np.ndarray, "12"]
+    target: Target, pair: Pair, start: Float[np.ndarray, "12"], banded: Pair
 ) -> Plan[tuple[State[np.ndarray], Density]]:
     """Optimise within a band, and move the band after the alignment until it loses nothing."""
     point = start[None]
-    if not pair.can_band:
-        density = target.density_of(pair)
-        return (yield from density.optimise(point, budget=150)), density
-    _, matches = yield from target.evaluate(point, pair)
     for _ in range(MOST_BANDS):
-        density = target.density_of(pair.banded(matches))
+        density = target.density_of(banded)
         optimum = yield from density.optimise(point, budget=150)
-        if density.data is pair:
+        if banded is pair:
             break
         point = optimum.point
         whole, matches = yield from target.evaluate(point, pair)
         if not whole[0] > optimum.value[0] + BAND_LOSS:
             break
+        banded = pair.banded(matches)
     return optimum, density
 
 
-def _modes_with_classes(target: Target, starts: Points) -> Plan[list[Mode]]:
-    """Find the modes of a model with classes of drift, which has more than one for each superposition."""
-    found = yield from together(_optimise_in_band(target, target.pair, start) for start in starts)
+def _modes(target: Target, will_sample: bool) -> Plan[list[Mode]]:
+    """Optimise from each start. A model with classes of drift has several modes for each superposition."""
+    starts, pair = (yield from _starts(target, THOROUGH)), target.pair
+    if not target.has_structure or pair.classes == 1:
+        return (yield from find_modes(target.density, starts))
+    bands = yield from together(_band_at(target, pair, start) for start in starts)
+    optimising = together(map(partial(_optimise_in_band, target, pair), starts, bands))
+    if will_sample:
+        # The sampler's band is nearly always as wide as the best start's.
+        optimising = while_compiling(sampling_job(target.density_of(bands[0])), optimising)
+    found = yield from optimising
     best, density = max(found, key=lambda each: each[0].value[0])
     # The same displacements can often be explained by more drift in tighter classes, or by less in looser.
     shifted = [displace(best.point, step * density.free) for step in (-MORE_DRIFT, MORE_DRIFT)]

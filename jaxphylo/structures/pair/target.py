@@ -189,11 +189,16 @@ class Target:
         return np.random.default_rng([self.options.seed, *content])
 
 
+def expectations_job(points: Points, pair: Pair) -> Job:
+    """Return the job that evaluates a pair over all its cells, at up to `POINTS_PER_JOB` points."""
+    arguments = pair, pad_to(points, (POINTS_PER_JOB, points.shape[1])), len(points)
+    return Job(expectations_program, (), arguments, pair.working_bytes)
+
+
 def _expectations(points: Points, pair: Pair) -> Plan[tuple[Float[np.ndarray, " points"], np.ndarray]]:
     """Return the log posterior at the points, and its mean gradient in the perturbation where it is finite."""
     parts = np.array_split(points, -(-len(points) // POINTS_PER_JOB))
-    arguments = [(pair, pad_to(part, (POINTS_PER_JOB, points.shape[1])), len(part)) for part in parts]
-    answers = yield [Job(expectations_program, (), each, pair.working_bytes) for each in arguments]
+    answers = yield [expectations_job(part, pair) for part in parts]
     values = np.concatenate([found[: len(part)] for (found, _), part in zip(answers, parts, strict=True)])
     return values, sum(total for _, total in answers) / max(np.isfinite(values).sum(), 1)
 

@@ -231,6 +231,8 @@ class Core3Pair(Pair):
         """The band's offsets and the chains' lengths, as the kernel takes them."""
         return jnp.asarray(self.band.offsets), jnp.asarray(self.counts)
 
+    # So that it is traced once for all the programs that call it.
+    @jax.jit
     def _terms(self, point: Point) -> tuple[Array, Transitions, Array]:
         """Return each match's log odds by class, the transitions, and the log of the rest."""
         t, birth, death, sigma2, theta = jnp.unstack(jnp.exp(log_rates(point, self.prior)))

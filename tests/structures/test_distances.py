@@ -91,6 +91,12 @@ def test_a_long_tail_is_read_from_a_checkpoint_that_has_only_its_message(stored)
     assert record._replace(message="A remark.").determined
 
 
+def test_a_fixed_t_is_the_distance_and_the_rates_are_still_estimated():
+    result = distances(list(FOUR.values())[:2], fix={"t": 2})
+    assert (result.status, result.mean[0, 1], result.high[0, 1]) == ("converged", 2, 2)
+    assert 0 < result.to_frame().sigma2_low.item() < result.to_frame().sigma2_high.item() < 2
+
+
 def test_repeated_names_are_told_apart():
     alpha = FOUR["human_alpha"]
     result = distances(

@@ -206,7 +206,7 @@ def _analyse(target: Target) -> Plan[PairRecord]:
     except InputError as error:
         return PairRecord("failed", str(error), None, "", {}, 0, [])
     times = []
-    if result.chains and result.status != "boundary":
+    if "t" in result.draws and result.status != "boundary":
         drawn = random.choice(result.draws["t"].ravel(), DRAWS_FOR_SUPPORT, replace=False)
         times = [float(f"{time:.5g}") for time in drawn]
     outcome = result.status, result.message, result.related, result.data

@@ -21,7 +21,7 @@ from jaxphylo.kernels.rotations import Reals
 BLOCK = 8
 
 # Some numbers for each residue: along its chain, for each lane of the first chain, and for each cell.
-Table = Float[Reals, "features residues"]
+Table = Float[Reals, "features _residues"]
 ByLane = Float[Array, "blocks features lanes"]
 ByCell = Float[Array, "blocks block features lanes"]
 
@@ -32,13 +32,13 @@ class Band(NamedTuple):
     offsets: Int[Reals, " blocks"]
     lanes: Int[Reals, " lanes"]
 
-    def cells(self) -> tuple[Int[Reals, "blocks 1 lanes"], Int[Reals, "blocks block lanes"]]:
-        """Return each cell's i and j, of which j may lie outside the chain."""
-        i = self.offsets[:, None, None] + self.lanes
-        return i, np.arange(len(self.offsets) * BLOCK, dtype=np.int32).reshape(-1, BLOCK, 1) - i
+    def first_columns(self) -> Int[Reals, "blocks block"]:
+        """Return j in each diagonal's lane 0. It may lie outside the chain."""
+        return np.arange(len(self.offsets) * BLOCK, dtype=np.int32).reshape(-1, BLOCK) - self.offsets[:, None]
 
 
 def whole_band(rows: int, columns: int) -> Band:
+    """Return the band that has every cell."""
     return Band(np.zeros((rows + columns) // BLOCK + 1, np.int32), np.arange(rows + 1, dtype=np.int32))
 
 
@@ -74,7 +74,7 @@ def along_band(first: Table, second: Table, band: Band) -> tuple[ByLane, ByCell]
         return jax.vmap(window)(starts + width)
 
     # Along a diagonal j falls, so a window of the reversed chain holds its cells.
-    j = np.arange(len(band.offsets) * BLOCK, dtype=np.int32).reshape(-1, BLOCK) - band.offsets[:, None]
+    j = band.first_columns()
     cells = windows(second[:, ::-1], second.shape[1] - 1 - j.ravel())
     return windows(first, band.offsets), cells.reshape(*j.shape, -1, width)
 
@@ -110,7 +110,9 @@ def by_cell(
     values: Float[np.ndarray, "blocks block states lanes"], band: Band, n: int, m: int
 ) -> Float[np.ndarray, "states n m"]:
     """Rearrange values from the band's order to a matrix, with zero outside the band."""
-    i, j = np.broadcast_arrays(*band.cells())
+    i, j = np.broadcast_arrays(
+        band.offsets[:, None, None] + band.lanes, band.first_columns()[..., None] - band.lanes
+    )
     inside, cells = (i < n) & (j >= 0) & (j < m), np.zeros((values.shape[2], n, m))
     cells[:, i[inside], j[inside]] = np.moveaxis(values, 2, 0)[:, inside]
     return cells

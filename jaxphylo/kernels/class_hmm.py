@@ -132,22 +132,21 @@ def _sweep(log_odds: Array, transitions: Transitions, offsets: Array, lengths: A
     start = (jnp.zeros(width), jnp.zeros((classes + 2, width)), jnp.zeros((classes, width)))
     inputs = (np.arange(blocks * BLOCK).reshape(-1, BLOCK), odds, offsets, -jnp.diff(offsets, prepend=0))
     (log_scales, last, _), saved = lax.scan(block, start, inputs, reverse=True)
-    return jnp.log((transitions.start * last[:, 0]).sum()) + log_scales[0], _Saved(
-        transitions, offsets, lengths, odds, *saved
-    )
+    total = jnp.log((transitions.start * last[:, 0]).sum()) + log_scales[0]
+    return total, _Saved(transitions, offsets, lengths, odds, *saved)
 
 
 def _sweep_back(saved: _Saved, cotangent: Array) -> tuple[Array, Transitions, None, None]:
     """Run the forward algorithm, which with the saved sums gives the derivatives."""
     transitions, offsets, (n, m), odds, onward, ratios, sizes = saved
     classes, width = odds.shape[2:]
-
     states = classes + 2
 
     def block(sums: Array, inputs: tuple) -> tuple[Array, tuple]:
         odds, onward, ratios, sizes, offset, shift = inputs
 
         # `sums` has what has arrived in each state, and then each class's matches that are a diagonal away.
+        # As one array it makes few enough operations that XLA runs them in order, with no scheduling.
         def step(sums: Array, matches: Array) -> tuple[Array, Array]:
             leaving = _times(transitions.between.T, sums[:states])
             further = _from_previous(ratios * leaving)
@@ -159,23 +158,16 @@ def _sweep_back(saved: _Saved, cotangent: Array) -> tuple[Array, Transitions, No
             transitions.between[each, :classes, None] * arrived[:, each, None] for each in range(states)
         )
         by_between = sum_of(arrived[each, :, None] * onward[each] for each in range(BLOCK)).sum(-1)
-        return sums, (
-            leaving * onward[:, :classes],
-            by_between,
-            arrived[:, :, jnp.clip(n - offset, 0, width - 1)],
-        )
+        in_last_lane = arrived[:, :, jnp.clip(n - offset, 0, width - 1)]
+        return sums, (leaving * onward[:, :classes], by_between, in_last_lane)
 
     at_start = (transitions.between * onward[0, 0, :, 0]).sum(1)
     per_unit = cotangent / (transitions.start * at_start).sum()
     first = jnp.pad(per_unit * sizes[0, 0] * transitions.start[:, None], ((0, classes), (0, width - 1)))
     inputs = (odds, onward, ratios, sizes, offsets, jnp.diff(offsets, prepend=0))
     _, (matched, by_between, in_last_lane) = lax.scan(block, first, inputs)
-    return (
-        matched,
-        Transitions(per_unit * at_start, by_between.sum(0), lax.collapse(in_last_lane, 0, 2)[n + m]),
-        None,
-        None,
-    )
+    by_end = lax.collapse(in_last_lane, 0, 2)[n + m]
+    return matched, Transitions(per_unit * at_start, by_between.sum(0), by_end), None, None
 
 
 log_sum_over_paths.defvjp(_sweep, _sweep_back)

@@ -37,7 +37,6 @@ from jaxphylo.kernels.class_hmm import (
 )
 from jaxphylo.kernels.loops import take
 from jaxphylo.kernels.rotations import Reals, rotation_matrix
-from jaxphylo.runtime.backend import own_settings
 from jaxphylo.structures.models.pair import (
     LOGIT_K,
     ROTATION,
@@ -47,6 +46,7 @@ from jaxphylo.structures.models.pair import (
     Pair,
     Point,
     Spectrum,
+    call_compiled,
     log_rates,
     log_substitution_odds,
 )
@@ -129,6 +129,7 @@ class Features(NamedTuple):
 
 @cache
 def fitted_constants() -> Constants:
+    """Read the constants that scripts/train_structures.py fitted."""
     stored = json.loads((files("jaxphylo") / "data" / "CORE3.json").read_text("utf-8"))
     return Constants(**{name: np.array(value, float) for name, value in stored.items()})
 
@@ -177,10 +178,9 @@ class Core3Pair(Pair):
         matches[:, *matched_pairs(kinds)] = gradient[:, kinds == MATCH]
         return matches
 
-    @own_settings()
     def draw_columns(self, point: Point, random: np.random.Generator) -> Columns:
         """Draw an alignment one state at a time, from the first column to the last."""
-        transitions, weights = jax.device_get(self._onward_weights(point))
+        transitions, weights = call_compiled(Core3Pair._onward_weights, self, point)
         n, m = self.lengths
         onward = by_cell(weights, self.band, n + 1, m + 1)
         probabilities, columns, i, j = transitions.start @ transitions.between, [], 0, 0
@@ -221,7 +221,6 @@ class Core3Pair(Pair):
     def tempered(self) -> Self:
         return replace(self, aligning=np.ones(()))
 
-    @jax.jit
     def _onward_weights(self, point: Point) -> tuple[Transitions, Float[Array, "blocks block states lanes"]]:
         odds, transitions, _ = self._terms(point)
         return transitions, onward_weights(odds, transitions, *self._extent)
@@ -242,7 +241,10 @@ class Core3Pair(Pair):
         translation = point[TRANSLATION, None]
         centre = translation * (self.recentred * m / (n + m))
         x = _COORDINATES - centre * _ONE
-        y = jnp.pad(rotation_matrix(point[ROTATION]), ((0, 0), (0, 5))) + (translation - centre) * _ONE
+        y = (
+            jnp.pad(rotation_matrix(point[ROTATION]), ((0, 0), (0, len(_ONE) - 3)))
+            + (translation - centre) * _ONE
+        )
         # |Ra + s|² = |a|² + 2s·Ra + |s|², and the same with no rotation.
         x_squared = _SQUARE - (centre * x).sum(0) * (2 - _ONE)
         y_squared = _SQUARE + ((translation - centre) * y).sum(0) * (2 - _ONE)

@@ -13,7 +13,6 @@ from jaxphylo.kernels.class_hmm import LEAST_LOG_ODDS
 from jaxphylo.kernels.loops import inner_products
 from jaxphylo.kernels.pair_hmm import EMPTY, Cells, log_partial_sums, log_sum_over_alignments
 from jaxphylo.kernels.rotations import Reals, rotation_matrix
-from jaxphylo.runtime.backend import own_settings
 from jaxphylo.structures.models.pair import (
     LOG_T,
     LOGIT_K,
@@ -22,6 +21,7 @@ from jaxphylo.structures.models.pair import (
     Matches,
     Pair,
     Point,
+    call_compiled,
     log_rates,
     log_substitution_odds,
 )
@@ -103,10 +103,9 @@ class Cs2012Pair(Pair):
         matches[:, *matched_pairs(np.asarray(self.path.kinds))] = 1
         return matches
 
-    @own_settings()
     def draw_columns(self, point: Point, random: np.random.Generator) -> Columns:
         """Draw an alignment by stochastic traceback, from the last column to the first."""
-        matches, replacement, log_sums = jax.device_get(self._weights_and_sums(point))
+        matches, replacement, log_sums = call_compiled(Cs2012Pair._weights_and_sums, self, point)
         (i, j), columns, deleted = self.lengths, [], 0
         while i and j:
             # Residue i is deleted, or is in the last cell used, and then come insertions and deletions.
@@ -122,7 +121,6 @@ class Cs2012Pair(Pair):
             i -= 1
         return np.array([*columns, *[DELETE] * (deleted + i), *[INSERT] * j][::-1])
 
-    @jax.jit
     def _weights_and_sums(self, point: Point) -> tuple[Cells, Array, Array]:
         matches, replacement, _ = self._cell_weights(point)
         return matches, replacement, jnp.pad(log_partial_sums(matches + replacement - 1), (1, 0))

@@ -13,14 +13,14 @@ from typing import ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxphylo.core.pairwise import END, MATCH, Columns, matched_pairs
 from jaxphylo.kernels.loops import longest, repeat
 from jaxphylo.kernels.rotations import Reals, Same, namespace
 from jaxphylo.models.files import read_empirical_model
 from jaxphylo.models.process import spectrum_of
-from jaxphylo.models.rate_model import Exchangeabilities
+from jaxphylo.runtime.compiled import compiled
 
 # The shape and rate of the paper's gamma prior on each rate.
 VAGUE_PRIOR = (1.01, 0.01)
@@ -61,6 +61,7 @@ class Path(NamedTuple):
 
     @classmethod
     def of(cls, columns: Columns, padded_lengths: tuple[int, int]) -> "Path":
+        """Return the path of an alignment, for chains padded to these lengths."""
         transitions = np.zeros((3, 4))
         np.add.at(transitions, (np.append(MATCH, columns), np.append(columns, END)), 1)
         partners = np.full(padded_lengths[0], -1)
@@ -83,8 +84,8 @@ class Pair(ABC):
     """Two proteins under one structural model, as a pytree of arrays.
 
     `has_structure` is 1 or 0, so that one program serves pairs with and without coordinates. A `path` fixes
-    the alignment, in place of the sum over all. `counts` are the numbers of residues, and `log_letters` is the
-    log probability of their amino acids at equilibrium.
+    the alignment, in place of the sum over all. `counts` are the numbers of residues, and `log_letters` is
+    the log probability of their amino acids at equilibrium.
     """
 
     first: Chain
@@ -161,7 +162,32 @@ class Pair(ABC):
 
 
 def log_posterior(point: Point, pair: Pair, perturbation: ArrayLike = 0.0) -> Float[Array, ""]:
+    """Compute the log posterior, whose gradient in `perturbation` is each match's probability."""
     return pair.log_likelihood(point, perturbation) + log_prior(point, pair.prior)
+
+
+def path_log_likelihoods(point: Point, pair: Pair, paths: Path) -> Float[Array, " paths"]:
+    """Compute lnL at one point along each path, where `paths` has a leading axis."""
+    return jax.vmap(lambda path: replace(pair, path=path).log_likelihood(point))(paths)
+
+
+def log_likelihoods(
+    points: Float[Array, "points 12"], pair: Pair, paths: Path | None
+) -> Float[Array, "points *paths"]:
+    """Compute lnL at each point, along each of the paths or else summed over all alignments."""
+    if paths is None:
+        return jax.lax.map(replace(pair, path=None).log_likelihood, points)
+    return jax.lax.map(lambda point: path_log_likelihoods(point, pair, paths), points)
+
+
+def call_compiled(function: Callable, *arguments: PyTree) -> PyTree[np.ndarray]:
+    """Call one of the models' functions outside any plan, through the cache of compiled programs."""
+    arguments = jax.tree.map(np.asarray, arguments)
+    return compiled(_unpacking, (function,), arguments)(arguments)
+
+
+def _unpacking(function: Callable) -> Callable:
+    return lambda arguments: function(*arguments)
 
 
 def expectations_program() -> Callable:
@@ -188,16 +214,14 @@ def expectations_program() -> Callable:
     return program
 
 
-def spectrum(model: Exchangeabilities) -> Spectrum:
+@cache
+def jtt() -> Spectrum:
+    """Return the JTT matrix's spectrum, at one substitution per site in unit time."""
+    model = read_empirical_model("JTT")
     frequencies = np.asarray(model.frequencies)
     rates = model.exchangeabilities * frequencies
     rates = (rates - np.diag(rates.sum(1))) / (frequencies @ rates.sum(1))
     return Spectrum(frequencies, *spectrum_of(rates, frequencies))
-
-
-@cache
-def jtt() -> Spectrum:
-    return spectrum(read_empirical_model("JTT"))
 
 
 def log_rates(point: Float[Same, "*batch 12"], prior: Prior) -> Float[Same, "*batch 5"]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import starmap
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -20,11 +21,10 @@ from jaxphylo.runtime.jobs import Plan
 from jaxphylo.runtime.provenance import provenance
 from jaxphylo.runtime.scheduler import in_order, run, stream
 from jaxphylo.structures.inputs import ProteinInput, name_of, usable
-from jaxphylo.structures.models.pair import log_prior
+from jaxphylo.structures.models.pair import Pair, Path, log_prior, path_log_likelihoods
 from jaxphylo.structures.options import PairOptions
 from jaxphylo.structures.pair.alignments import (
     AlignmentInput,
-    path_log_likelihoods,
     read_columns,
     stacked_paths,
 )
@@ -132,15 +132,20 @@ def log_posterior(
     if alignments is not None:
         paths = stacked_paths([read_columns(each, target.first, target.second) for each in alignments], pair)
 
+    # Compiled whole, since otherwise a call outside `jit` would compile each operation on its own.
+    @jax.jit
+    def at(params: dict[str, Array], pair: Pair, paths: Path | None) -> Array:
+        step = jnp.zeros(len(origin))
+        for name, slot in slots.items():
+            step = step.at[slot].set(params[name] - origin[slot])
+        point = displace(jnp.asarray(mode), step)
+        value = pair.log_likelihood(point) if paths is None else path_log_likelihoods(point, pair, paths)
+        return value + (log_prior(point, pair.prior) + log_volume(step) if prior else 0)
+
     def function(params: dict[str, Array]) -> Array:
         backend.require_own_process()
         backend.require_float64()
         check_params(params, {name: np.shape(origin[slot]) for name, slot in slots.items()})
-        step = jnp.zeros(len(origin))
-        for name, slot in slots.items():
-            step = step.at[slot].set(jnp.asarray(params[name]) - origin[slot])
-        point = displace(jnp.asarray(mode), step)
-        value = pair.log_likelihood(point) if paths is None else path_log_likelihoods(point, pair, paths)
-        return value + (log_prior(point, pair.prior) + log_volume(step) if prior else 0)
+        return at({name: jnp.asarray(params[name]) for name in slots}, pair, paths)
 
     return function, {name: jnp.asarray(origin[slot]) for name, slot in slots.items()}

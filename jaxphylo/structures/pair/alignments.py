@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import zip_longest
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
@@ -15,10 +13,12 @@ from jaxphylo.core.pairwise import DELETE, INSERT, MATCH, Columns, best_columns
 from jaxphylo.core.protein import Protein
 from jaxphylo.inference.mcmc.density import Points
 from jaxphylo.io.convert import as_alignment
-from jaxphylo.runtime.backend import own_settings
-from jaxphylo.structures.models.pair import Pair, Path, Point
+from jaxphylo.structures.models.pair import Pair, Path, call_compiled, log_likelihoods
 
 AlignmentInput = Sequence[str] | Mapping[str, str] | Alignment | str | os.PathLike[str]
+
+# A fixed number, so that one program scores any number of alignments.
+PATHS_PER_CALL = 8
 
 _GAPS = str.maketrans(".~*", "---")
 
@@ -70,22 +70,14 @@ def stacked_paths(candidates: Sequence[Columns], pair: Pair) -> Path:
     return Path(*map(np.stack, zip(*paths, strict=True)))
 
 
-def path_log_likelihoods(point: Point, pair: Pair, paths: Path) -> Float[Array, " paths"]:
-    return jax.vmap(lambda path: replace(pair, path=path).log_likelihood(point))(paths)
-
-
-@own_settings()
 def log_probabilities(
     candidates: Sequence[Columns], points: Points, pair: Pair
 ) -> Float[np.ndarray, " candidates"]:
     """Compute the log of each alignment's posterior probability, averaged over the points."""
-    logs = np.asarray(_log_probabilities_at(points, pair, stacked_paths(candidates, pair)))
+    paths, scores = stacked_paths(candidates, pair), []
+    for first in range(0, len(candidates), PATHS_PER_CALL):
+        some = Path(*(each.take(first + np.arange(PATHS_PER_CALL), 0, mode="clip") for each in paths))
+        scores.append(call_compiled(log_likelihoods, points, pair, some))
+    totals = call_compiled(log_likelihoods, points, pair, None)
+    logs = np.hstack(scores)[:, : len(candidates)] - totals[:, None]
     return np.logaddexp.reduce(logs) - np.log(len(points))
-
-
-@jax.jit
-def _log_probabilities_at(points: Points, pair: Pair, paths: Path) -> Float[Array, "points paths"]:
-    def at(point: Point) -> Array:
-        return path_log_likelihoods(point, pair, paths) - replace(pair, path=None).log_likelihood(point)
-
-    return jax.lax.map(at, points)

@@ -186,7 +186,8 @@ class AlignResult(Shown):
 
     def _require_chains(self) -> Chains:
         if self.chains is None:
-            raise InputError(f"{self.name} has no draws. {self.message}")
+            reason = self.message or "Align it again without posterior=False."
+            raise InputError(f"{self.name} has no draws. {reason}")
         return self.chains
 
     def summaries(self) -> dict[str, Row]:
@@ -214,11 +215,8 @@ class AlignResult(Shown):
     def to_row(self) -> Row:
         """Return one flat row of a table."""
         row = {key: getattr(self, key) for key in ("name", "status", "related")}
-        return (
-            row
-            | flat_summaries(self.summaries())
-            | {"divergences": self.divergences, "message": self.message}
-        )
+        row |= flat_summaries(self.summaries())
+        return row | {"divergences": self.divergences, "message": self.message}
 
     def parameter_rows(self) -> list[Row]:
         """Return one row for each parameter.

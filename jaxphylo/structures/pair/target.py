@@ -64,6 +64,7 @@ class Target:
 
     @property
     def has_structure(self) -> bool:
+        """Whether coordinates are used, which needs both proteins to have them."""
         known = self.first.coordinates is not None and self.second.coordinates is not None
         return known and not self.options.sequence_only
 
@@ -93,6 +94,7 @@ class Target:
 
     @cached_property
     def library(self) -> Library:
+        """The candidate superpositions."""
         return fragment_library(*self.atoms) if self.has_structure else Library(IDENTITY[None], False)
 
     @cached_property
@@ -172,7 +174,7 @@ class Target:
         return Motion(rotation, pose[:3] + self.centres[0] - rotation @ self.centres[1])
 
     def starts(self, poses: Poses, t: float = 1.5, mu_t: float = 0.07) -> Points:
-        """Points at these poses, with the fixed rates, and the others as for distant relatives."""
+        """Return points at these poses, with the fixed rates and the others as for distant relatives."""
         fixed, length = self.options.fixed, (len(self.first) + len(self.second)) / 2
         t, k = fixed.get("t", t), length / (length + 1)
         if "lambda" in fixed and "mu" in fixed:
@@ -196,7 +198,7 @@ def expectations_job(points: Points, pair: Pair) -> Job:
 
 
 def _expectations(points: Points, pair: Pair) -> Plan[tuple[Float[np.ndarray, " points"], np.ndarray]]:
-    """Return the log posterior at the points, and its mean gradient in the perturbation where it is finite."""
+    """Return the log posterior at the points, and the mean of its gradients in the perturbation."""
     parts = np.array_split(points, -(-len(points) // POINTS_PER_JOB))
     answers = yield [expectations_job(part, pair) for part in parts]
     values = np.concatenate([found[: len(part)] for (found, _), part in zip(answers, parts, strict=True)])

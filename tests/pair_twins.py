@@ -50,22 +50,28 @@ def log_emissions(first, second, x, y, rates, letters=True, atoms=True):
     return alone[0][:, None] + letters * np.log(changes[np.ix_(a, b)]) + atoms * drift, *alone
 
 
-def three_state_sum(emissions, transitions):
-    match, delete, insert = emissions
-    n, m = match.shape
-    forward = np.full((n + 2, m + 2, 3), -np.inf)  # Index -1 is the empty border.
-    forward[0, 0, M] = 0
+def log_sum(matches, delete, insert, transitions):
+    """The forward algorithm. The table's last row is from the start, and its last column to the end."""
+    (n, m), probabilities = matches[0].shape, np.exp(transitions)
+    # What leaves each cell of the last two diagonals for each state, by i. Index -1 is the empty border.
+    before, last = np.full((2, len(matches) + 3, n + 2), -np.inf)
+    last[:, 0] = transitions[-1]
     for total in range(1, n + m + 1):
         i = np.arange(max(0, total - m), min(n, total) + 1)
         j = total - i
-        steps = (
-            (forward[i - 1, j - 1], match[i - 1, j - 1]),
-            (forward[i - 1, j], delete[i - 1]),
-            (forward[i, j - 1], insert[j - 1]),
+        arrived = np.array(
+            [before[state, i - 1] + each[i - 1, j - 1] for state, each in enumerate(matches)]
+            + [last[-3, i - 1] + delete[i - 1], last[-2, i] + insert[j - 1]]
         )
-        for state, (before, emitted) in enumerate(steps):
-            forward[i, j, state] = np.logaddexp.reduce(before + transitions[:, state], axis=1) + emitted
-    return np.logaddexp.reduce(forward[n, m] + transitions[:, END])
+        most = arrived.max(0)
+        before, last = last, np.full_like(last, -np.inf)
+        last[:, i] = most + np.log(probabilities[:-1].T @ np.exp(np.maximum(arrived - most, -600)))
+    return last[-1, n]
+
+
+def three_state_sum(emissions, transitions):
+    match, delete, insert = emissions
+    return log_sum([match], delete, insert, transitions[[M, D, I, M]])
 
 
 def every_path(n, m):
@@ -125,18 +131,7 @@ def dihedrals(atoms):
 
 
 def five_state_sum(emissions, transitions):
-    matches, delete, insert = emissions
-    n, m = matches[0].shape
-    forward = np.full((n + 2, m + 2, 6), -np.inf)
-    forward[0, 0, 5] = 0
-    for total in range(1, n + m + 1):
-        i = np.arange(max(0, total - m), min(n, total) + 1)
-        j = total - i
-        steps = [(forward[i - 1, j - 1], each[i - 1, j - 1]) for each in matches]
-        steps += [(forward[i - 1, j], delete[i - 1]), (forward[i, j - 1], insert[j - 1])]
-        for state, (before, emitted) in enumerate(steps):
-            forward[i, j, state] = np.logaddexp.reduce(before + transitions[:, state], axis=1) + emitted
-    return np.logaddexp.reduce(forward[n, m] + transitions[:, 5])
+    return log_sum(*emissions, transitions)
 
 
 def log_class_paths(path, emissions, transitions):

@@ -11,16 +11,18 @@ import jaxphylo as jp
 from jaxphylo.core.pairwise import matched_pairs
 from jaxphylo.kernels.bands import band_around, by_cell, whole_band
 from jaxphylo.kernels.rotations import displace
+from jaxphylo.runtime.backend import compiler_options
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.simulation.structures import descendant, equilibrium_protein
 from jaxphylo.structures.models.core3 import fitted_constants
+from jaxphylo.structures.models.pair import expectations_program
 from jaxphylo.structures.options import PairOptions
 from jaxphylo.structures.pair import alignments
 from jaxphylo.structures.pair.target import Target
 
 RATES = {"lambda": 0.0497, "mu": 0.05, "sigma2": 0.7, "theta": 0.005}
 ALPHA, BETA = list(jp.example_structures().values())[:2]
-value = jax.jit(lambda point, pair: pair.log_likelihood(point))
+value = jax.jit(lambda point, pair: pair.log_likelihood(point), compiler_options=compiler_options())
 
 
 def posed(first, second, rates, use_dihedrals=False):
@@ -54,22 +56,30 @@ def test_the_sum_and_each_classs_matches_agree_with_enumeration(n, m):
     for path, each in zip(paths, ways, strict=True):
         for states, log in each:
             expected[[s for s in states if s < 3], *matched_pairs(np.array(path))] += np.exp(log - total)
-    assert value(point, target.pair.with_dihedrals()) == pytest.approx(total, rel=1e-6)
-    assert run(target.evaluate(point[None], target.pair.with_dihedrals()))[1] == pytest.approx(
-        expected, abs=1e-6
-    )
-    scores = alignments.log_probabilities(
-        list(map(np.array, paths)), point[None], target.pair.with_dihedrals()
-    )
+    pair = target.pair.with_dihedrals()
+    assert value(point, pair) == pytest.approx(total, rel=1e-6)
+    assert run(target.evaluate(point[None], pair))[1] == pytest.approx(expected, abs=1e-6)
+    scores = alignments.log_probabilities(list(map(np.array, paths)), point[None], pair)
     assert scores == pytest.approx(logs - total, abs=1e-5)
+
+
+def test_stacked_jobs_sum_the_matches_at_only_their_own_points_of_finite_density():
+    target, point, *_ = tiny(4, 4)
+    points = np.array([[point, np.full(12, np.nan), point], [point] * 3])
+    program = jax.vmap(expectations_program(), ((None, 0, 0),))
+    values, sums = jax.jit(program, compiler_options=compiler_options(0))(
+        (target.pair, points, np.array([3, 1]))
+    )
+    states, expected = run(target.density.evaluate(point[None]))
+    assert np.array_equal(np.isfinite(values), [[True, False, True], [True, False, False]])
+    assert np.asarray(values[:, 0]) == pytest.approx(states.value[0])
+    assert np.allclose(sums, [2 * expected, expected])
 
 
 def test_drawn_alignments_follow_the_enumerated_posterior():
     target, point, *model = tiny(2, 2)
-    random, paths = np.random.default_rng(0), twin.every_path(2, 2)
-    counts = Counter(
-        tuple(target.pair.with_dihedrals().draw_columns(point, random).tolist()) for _ in range(2000)
-    )
+    random, paths, pair = np.random.default_rng(0), twin.every_path(2, 2), target.pair.with_dihedrals()
+    counts = Counter(tuple(pair.draw_columns(point, random).tolist()) for _ in range(2000))
     weights = np.array([sum(np.exp(log) for _, log in twin.log_class_paths(path, *model)) for path in paths])
     assert chisquare([counts[path] for path in paths], 2000 * weights / weights.sum()).pvalue > 0.001
 

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.stats import chisquare
 from jaxphylo.core.pairwise import matched_pairs
 from jaxphylo.core.protein import Protein
 from jaxphylo.kernels.rotations import displace, log_volume, rotation_matrix, step_between
+from jaxphylo.runtime.backend import compiler_options
 from jaxphylo.simulation.structures import descendant, equilibrium_protein
 from jaxphylo.structures.models.pair import log_posterior
 from jaxphylo.structures.options import PairOptions
@@ -17,10 +19,10 @@ from jaxphylo.structures.pair import alignments
 from jaxphylo.structures.pair.target import Target
 
 RATES = {"lambda": 0.0497, "mu": 0.05, "sigma2": 0.7, "theta": 0.005}
-value = jax.jit(lambda point, pair: pair.log_likelihood(point))
+value = jax.jit(lambda point, pair: pair.log_likelihood(point), compiler_options=compiler_options())
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=compiler_options())
 def gradients(point, pair, perturbation):
     """The log posterior, with its gradients in a step and in the perturbation."""
     at = jax.value_and_grad(lambda step, added: log_posterior(displace(point, step), pair, added), (0, 1))

@@ -108,11 +108,12 @@ def test_the_posterior_with_one_free_rate_agrees_with_quadrature():
 def test_the_log_posterior_is_a_pure_function_that_starts_at_its_mode(result):
     function, params = log_posterior(ALPHA, BETA)
     assert set(params) == {"log_t", "log_mu", "logit_k", "log_sigma2", "log_theta", "translation", "rotation"}
-    curvature = jax.jit(jax.hessian(lambda log_t: function(params | {"log_t": log_t})))(params["log_t"])
-    assert abs(jax.grad(function)(params)["log_t"]) < 0.2 * np.sqrt(-curvature)
+    both = jax.value_and_grad(lambda log_t: function(params | {"log_t": log_t}))
+    (value, slope), (_, curvature) = jax.jit(lambda log_t: jax.jvp(both, (log_t,), (1.0,)))(params["log_t"])
+    assert abs(slope) < 0.2 * np.sqrt(-curvature)
     each, _ = log_posterior(ALPHA, BETA, result.draw_alignments(3))
     assert each(params).shape == (3,)
-    assert (each(params) < function(params)).all()
+    assert (each(params) < value).all()
 
 
 def test_alignments_are_drawn_scored_and_fixed(result):
@@ -184,11 +185,11 @@ def test_a_pair_that_fails_leaves_a_record_and_the_others_finish():
 
 def test_a_run_that_is_cut_short_is_not_converged(monkeypatch):
     monkeypatch.setattr(sampler, "PATIENCE", 1)
-    assert align(ALPHA, BETA, ess=5000).status == "not_converged"
+    assert align(ALPHA, BETA, ess=1000).status == "not_converged"
 
 
 def test_the_accelerators_layout_gives_the_same_posterior(monkeypatch):
-    first, second = (jp.Protein(p.name, p.sequence[-30:], p.coordinates[-30:]) for p in (ALPHA, BETA))
+    first, second = (jp.Protein(p.name, p.sequence[-33:], p.coordinates[-33:]) for p in (ALPHA, BETA))
     expected = align(first, second, sequence_only=True, priors={"t": (4, 4), "mu": (2, 50)})
     monkeypatch.setattr(backend, "on_accelerator", lambda: True)
     assert agree(align(first, second, sequence_only=True, priors={"t": (4, 4), "mu": (2, 50)}), expected)

@@ -7,7 +7,7 @@ import pytest
 import jaxphylo as jp
 from jaxphylo.report.plots.figure import png
 from jaxphylo.runtime import jobs
-from jaxphylo.runtime.compiled import signature
+from jaxphylo.runtime.compiled import compiled, signature
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.structures.models.core3 import Core3Pair
 from jaxphylo.structures.options import PairOptions
@@ -20,8 +20,22 @@ ALPHA, BETA, WORM = (GLOBINS[name] for name in ("human_alpha", "human_beta", "ea
 
 
 @pytest.fixture(scope="module")
-def result():
-    return jp.align(ALPHA, BETA)
+def programs():
+    """Those that `result` asked for."""
+    return set()
+
+
+@pytest.fixture(scope="module")
+def result(programs):
+    def counting(build, settings, arguments):
+        programs.add((build, settings, signature(arguments)))
+        return compiled(build, settings, arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jobs, "compiled", counting)
+        patch.setattr(compiling, "compiled", counting)
+        patch.setattr(compiling, "_begun", set())
+        return jp.align(ALPHA, BETA)
 
 
 def agree(first, second, name):
@@ -35,21 +49,12 @@ def test_two_globins_converge_and_align_their_haem_histidines(result):
     assert "-----" in result.alignment[0] and png(result.plot())
 
 
-def test_a_pair_needs_only_four_programs(monkeypatch):
+def test_a_pair_needs_only_four_programs(result, programs):
     """The first pass; the sum over all cells; and in the band, the optimiser and the sampler.
 
     Those that are compiled ahead count too, so their shapes must be those of the jobs that follow.
     """
-    asked, compiled = set(), jobs.compiled
-
-    def counting(build, settings, arguments, *rest):
-        asked.add((build, settings, signature(arguments)))
-        return compiled(build, settings, arguments, *rest)
-
-    monkeypatch.setattr(jobs, "compiled", counting)
-    monkeypatch.setattr(compiling, "compiled", counting)
-    jp.align(ALPHA, BETA, ess=100)
-    assert len(asked) <= 4
+    assert len(programs) == 4
 
 
 def test_swapping_the_two_changes_nothing(result):
@@ -79,6 +84,8 @@ def test_an_alignment_alone_is_the_posteriors_and_finds_a_domain_in_a_longer_cha
     assert sure.sum() > 110 and alone.match_probabilities[sure].min() > 0.5
     assert fused.match_probabilities[:, 12:][sure][5:].min() > 0.5
     assert "core" in repr(alone) and png(alone.plot())
+    with pytest.raises(jp.InputError, match="without posterior=False"):
+        alone.draw_alignments()
 
 
 def test_alignments_are_drawn_scored_and_fixed(result):

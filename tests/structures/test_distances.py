@@ -9,6 +9,7 @@ import jaxphylo as jp
 from jaxphylo.report.plots.figure import png
 from jaxphylo.structures.family import distances as module
 from jaxphylo.structures.family.result import PairRecord
+from jaxphylo.structures.pair import posterior
 
 GLOBINS = jp.example_structures()
 FOUR = {name: GLOBINS[name] for name in ("human_alpha", "earthworm_b", "human_beta", "earthworm_d")}
@@ -106,7 +107,11 @@ def test_repeated_names_are_told_apart():
     assert not result.mean.any()
 
 
-def test_shared_rates_give_a_saturated_pair_the_distance_that_its_drift_implies(stored, checkpoint):
+def test_shared_rates_give_a_saturated_pair_the_distance_that_its_drift_implies(
+    stored, checkpoint, monkeypatch
+):
+    # The saturated pairs' own tails need only be found here, not measured.
+    monkeypatch.setattr(posterior, "ESS_FOR_TAIL", 500)
     worm = FOUR["earthworm_b"]
     forgotten = replace(worm, sequence="".join(np.random.default_rng(0).permutation(list(worm.sequence))))
     family = {**{name: each for name, each in FOUR.items() if each is not worm}, "forgotten": forgotten}

@@ -1,5 +1,7 @@
 """Compile a pair's next program on a second core, since compiling one keeps only one core busy."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from jaxphylo.core.machine import core_count
@@ -7,19 +9,24 @@ from jaxphylo.inference.mcmc.density import Density, State
 from jaxphylo.inference.mcmc.hmc import Tuning, sampling_program
 from jaxphylo.inference.mcmc.modes import Mode, mixture_of
 from jaxphylo.runtime import backend
-from jaxphylo.runtime.compiled import compiled
+from jaxphylo.runtime.compiled import compiled, signature
 from jaxphylo.runtime.jobs import HostJob, Job, Plan, Result, together
+
+# So that only one pair of a batch waits for each program, and the others go on.
+_begun: set[Hashable] = set()
 
 
 def while_compiling(job: Job, plan: Plan[Result]) -> Plan[Result]:
     """Run a plan, and beside its first step compile the program of a job that will come later."""
+    build, settings, arguments, _ = job.job()
+    key = build, settings, signature(arguments)
+    if key in _begun or backend.on_accelerator() or core_count() == 1:
+        return (yield from plan)
+    _begun.add(key)
 
     def compile_only() -> Plan:
-        build, settings, arguments, _ = job.job()
         yield [HostJob(lambda _: compiled(build, settings, arguments), 0)]
 
-    if backend.on_accelerator() or core_count() == 1:
-        return (yield from plan)
     return (yield from together([compile_only(), plan]))[1]
 
 

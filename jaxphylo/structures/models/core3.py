@@ -84,7 +84,7 @@ class Constants(NamedTuple):
     dihedral_concentration: Float[Reals, "3"]
     power: Float[Reals, ""]
 
-    def transitions(self, indels: ArrayLike, logit_k: ArrayLike) -> Transitions:
+    def transitions(self, indels: Float[Reals, ""], logit_k: Float[Reals, ""]) -> Transitions:
         """Return the HMM's transition probabilities, where `indels` is (λ + μ)t.
 
         Both kinds of gap are alike.

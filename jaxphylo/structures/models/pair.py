@@ -158,7 +158,7 @@ class Pair(ABC):
         `squares` is the atoms' sum of squared distances from the centre of the equilibrium distribution.
         """
         atoms = -squares / (2 * variance) - 1.5 * self.counts.sum() * jnp.log(2 * np.pi * variance)
-        return self.log_letters + self.has_structure * atoms
+        return atoms * self.has_structure + self.log_letters
 
 
 def log_posterior(point: Point, pair: Pair, perturbation: ArrayLike = 0.0) -> Float[Array, ""]:

@@ -207,9 +207,9 @@ def _run_chains(
             break
         points = chains.thinned(DRAWS_TO_CHECK_BAND)
         (whole, missed), (within, _) = yield from together(
-            [target.evaluate(points, pair), sampler.density.evaluate(points)]
+            target.evaluate(points, each) for each in (pair, banded)
         )
-        if np.mean(whole - within.value) < BAND_LOSS:
+        if np.mean(whole - within) < BAND_LOSS:
             break
         matches = matches + 100 * missed
     return sampler, chains, bounds

@@ -202,7 +202,7 @@ def _expectations(points: Points, pair: Pair) -> Plan[tuple[Float[np.ndarray, " 
     parts = np.array_split(points, -(-len(points) // POINTS_PER_JOB))
     answers = yield [expectations_job(part, pair) for part in parts]
     values = np.concatenate([found[: len(part)] for (found, _), part in zip(answers, parts, strict=True)])
-    return values, sum(total for _, total in answers) / max(np.isfinite(values).sum(), 1)
+    return values, np.sum([total for _, total in answers], 0) / max(np.isfinite(values).sum(), 1)
 
 
 def padded_lengths(first: int, second: int) -> tuple[int, int]:

@@ -12,8 +12,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxphylo.kernels.bands import BLOCK
+from jaxphylo.kernels.bands import BLOCK, sum_of
+from jaxphylo.kernels.loops import take
 from jaxphylo.runtime.backend import sweep_unrolling
+
+# Odds below this are never chosen over a gap, and denormal numbers are slow.
+LEAST_LOG_ODDS = -300.0
 
 LogOdds = Float[Array, "blocks block classes lanes"]
 
@@ -75,10 +79,8 @@ class _Saved(NamedTuple):
 
 
 def _times(matrix: Array, lanes: Array) -> Array:
-    """matrix @ lanes, as a sum that XLA fuses into one loop, where for a product it would call a library."""
-    return sum(
-        (matrix[:, each, None] * lanes[each] for each in range(1, len(lanes))), matrix[:, :1] * lanes[0]
-    )
+    """Compute matrix @ lanes."""
+    return sum_of(matrix[:, each, None] * lanes[each] for each in range(len(lanes)))
 
 
 def _from_next(lanes: Array) -> Array:
@@ -100,85 +102,72 @@ def _shifted(lanes: Array, by: Array) -> Array:
 def _sweep(log_odds: Array, transitions: Transitions, offsets: Array, lengths: Array) -> tuple[Array, _Saved]:
     """Run the backward algorithm: sum the paths from each cell to the end."""
     blocks, _, classes, width = log_odds.shape
-    lanes, (n, m), odds = jnp.arange(width), lengths, jnp.exp(log_odds)
+    lanes, (n, m) = jnp.arange(width), lengths
+    odds = jnp.exp(jnp.where(log_odds > LEAST_LOG_ODDS, log_odds, -jnp.inf))
 
     def block(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
-        (log_scales, *values), (diagonals, odds, offset, shift) = carry, inputs
+        (log_scales, *sums), (diagonals, odds, offset, shift) = carry, inputs
         ratios = jnp.where(lanes < n - offset, jnp.exp(jnp.append(jnp.diff(log_scales), 0)), 0)
 
-        def step(values: tuple, inputs: tuple) -> tuple[tuple, Array]:
-            (last, before), (diagonal, matches) = values, inputs
+        def step(sums: tuple, inputs: tuple) -> tuple[tuple, Array]:
+            (last, before), (diagonal, matches) = sums, inputs
             onward = jnp.vstack(
                 [matches * ratios * _from_next(before), ratios * _from_next(last[-2]), last[-1]]
             )
-            is_end = (lanes == n - offset) & (diagonal == n + m)
-            return (
-                _times(transitions.between, onward) + transitions.end[:, None] * is_end,
-                last[:classes],
-            ), onward
+            ended = transitions.end[:, None] * ((lanes == n - offset) & (diagonal == n + m))
+            return (_times(transitions.between, onward) + ended, last[:classes]), onward
 
         (last, before), onward = lax.scan(
-            step, tuple(values), (diagonals, odds), reverse=True, unroll=sweep_unrolling()
+            step, tuple(sums), (diagonals, odds), reverse=True, unroll=sweep_unrolling()
         )
         sizes = lax.stop_gradient(last.sum(0))
         begun, sizes = sizes > 0, jnp.where(sizes > 0, sizes, 1)
         log_scales += jnp.log(sizes)
         # Lanes that have not begun take the scale of the one that began last.
-        log_scales = jnp.where(begun, log_scales, log_scales[begun.argmax()])[
-            jnp.clip(lanes + shift, 0, width - 1)
-        ]
-        return (log_scales, _shifted(last / sizes, shift), _shifted(before / sizes, shift)), (
-            onward,
-            ratios,
-            sizes,
-        )
+        log_scales = jnp.where(begun, log_scales, take(log_scales, begun.argmax()))
+        log_scales = take(log_scales, jnp.clip(lanes + shift, 0, width - 1))
+        carry = log_scales, _shifted(last / sizes, shift), _shifted(before / sizes, shift)
+        return carry, (onward, ratios, sizes)
 
     start = (jnp.zeros(width), jnp.zeros((classes + 2, width)), jnp.zeros((classes, width)))
     inputs = (np.arange(blocks * BLOCK).reshape(-1, BLOCK), odds, offsets, -jnp.diff(offsets, prepend=0))
     (log_scales, last, _), saved = lax.scan(block, start, inputs, reverse=True)
-    return jnp.log(transitions.start @ last[:, 0]) + log_scales[0], _Saved(
-        transitions, offsets, lengths, odds, *saved
-    )
+    total = jnp.log((transitions.start * last[:, 0]).sum()) + log_scales[0]
+    return total, _Saved(transitions, offsets, lengths, odds, *saved)
 
 
 def _sweep_back(saved: _Saved, cotangent: Array) -> tuple[Array, Transitions, None, None]:
     """Run the forward algorithm, which with the saved sums gives the derivatives."""
     transitions, offsets, (n, m), odds, onward, ratios, sizes = saved
     classes, width = odds.shape[2:]
+    states = classes + 2
 
-    def block(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
+    def block(sums: Array, inputs: tuple) -> tuple[Array, tuple]:
         odds, onward, ratios, sizes, offset, shift = inputs
 
-        def step(carry: tuple, matches: Array) -> tuple[tuple, tuple]:
-            arrived, pending = carry
-            leaving = _times(transitions.between.T, arrived)
-            gaps = [_from_previous(ratios * leaving[-2]), leaving[-1]]
-            matched = _from_previous(matches * ratios * leaving[:classes])
-            return (jnp.vstack([pending, *gaps]), matched), (arrived, leaving[:classes])
+        # `sums` has what has arrived in each state, and then each class's matches that are a diagonal away.
+        # As one array it makes few enough operations that XLA runs them in order, with no scheduling.
+        def step(sums: Array, matches: Array) -> tuple[Array, Array]:
+            leaving = _times(transitions.between.T, sums[:states])
+            further = _from_previous(ratios * leaving)
+            matched = _from_previous(matches) * further[:classes]
+            return jnp.vstack([sums[states:], further[classes], leaving[-1], matched]), sums[:states]
 
-        carry = tuple(_shifted(each, shift) / sizes for each in carry)
-        carry, (arrived, leaving) = lax.scan(step, carry, odds, unroll=sweep_unrolling())
-        by_between = (arrived[:, :, None] * onward[:, None]).sum((0, 3))
-        return carry, (
-            leaving * onward[:, :classes],
-            by_between,
-            arrived[:, :, jnp.clip(n - offset, 0, width - 1)],
+        sums, arrived = lax.scan(step, _shifted(sums, shift) / sizes, odds, unroll=sweep_unrolling())
+        leaving = sum_of(
+            transitions.between[each, :classes, None] * arrived[:, each, None] for each in range(states)
         )
+        by_between = sum_of(arrived[each, :, None] * onward[each] for each in range(BLOCK)).sum(-1)
+        in_last_lane = arrived[:, :, jnp.clip(n - offset, 0, width - 1)]
+        return sums, (leaving * onward[:, :classes], by_between, in_last_lane)
 
-    at_start = transitions.between @ onward[0, 0, :, 0]
-    per_unit = cotangent / (transitions.start @ at_start)
-    first = (
-        per_unit * sizes[0, 0] * transitions.start[:, None] * (np.arange(width) == 0),
-        jnp.zeros((classes, width)),
-    )
+    at_start = (transitions.between * onward[0, 0, :, 0]).sum(1)
+    per_unit = cotangent / (transitions.start * at_start).sum()
+    first = jnp.pad(per_unit * sizes[0, 0] * transitions.start[:, None], ((0, classes), (0, width - 1)))
     inputs = (odds, onward, ratios, sizes, offsets, jnp.diff(offsets, prepend=0))
     _, (matched, by_between, in_last_lane) = lax.scan(block, first, inputs)
-    return (
-        matched,
-        Transitions(per_unit * at_start, by_between.sum(0), lax.collapse(in_last_lane, 0, 2)[n + m]),
-        None,
-        None,
-    )
+    by_end = lax.collapse(in_last_lane, 0, 2)[n + m]
+    return matched, Transitions(per_unit * at_start, by_between.sum(0), by_end), None, None
 
 
 log_sum_over_paths.defvjp(_sweep, _sweep_back)

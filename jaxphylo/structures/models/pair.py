@@ -5,24 +5,25 @@ quaternion]. Where λ is fixed, log λ stands in the place of log μ.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxphylo.core.pairwise import END, MATCH, Columns, matched_pairs
+from jaxphylo.kernels.loops import longest, repeat
 from jaxphylo.kernels.rotations import Reals, Same, namespace
 from jaxphylo.models.files import read_empirical_model
 from jaxphylo.models.process import spectrum_of
-from jaxphylo.models.rate_model import Exchangeabilities
+from jaxphylo.runtime.compiled import compiled
 
 # The shape and rate of the paper's gamma prior on each rate.
 VAGUE_PRIOR = (1.01, 0.01)
-# Odds below this are never chosen over a gap, and denormal numbers are slow.
-LEAST_LOG_ODDS = -300.0
 LOG_T, LOGIT_K = 0, 2
 TRANSLATION, ROTATION, POSE = slice(5, 8), slice(8, 12), slice(5, 12)
 
@@ -60,6 +61,7 @@ class Path(NamedTuple):
 
     @classmethod
     def of(cls, columns: Columns, padded_lengths: tuple[int, int]) -> "Path":
+        """Return the path of an alignment, for chains padded to these lengths."""
         transitions = np.zeros((3, 4))
         np.add.at(transitions, (np.append(MATCH, columns), np.append(columns, END)), 1)
         partners = np.full(padded_lengths[0], -1)
@@ -82,11 +84,14 @@ class Pair(ABC):
     """Two proteins under one structural model, as a pytree of arrays.
 
     `has_structure` is 1 or 0, so that one program serves pairs with and without coordinates. A `path` fixes
-    the alignment, in place of the sum over all.
+    the alignment, in place of the sum over all. `counts` are the numbers of residues, and `log_letters` is
+    the log probability of their amino acids at equilibrium.
     """
 
     first: Chain
     second: Chain
+    counts: Int[Reals, "2"]
+    log_letters: Float[Reals, ""]
     spectrum: Spectrum
     has_structure: Float[Reals, ""]
     prior: Prior
@@ -130,6 +135,10 @@ class Pair(ABC):
         """Return the pair with the Cα dihedrals as evidence too, if the model has a use for them."""
         return self
 
+    def with_chains(self, first: Chain, second: Chain) -> Self:
+        """Return the pair with the same residues at other coordinates."""
+        return replace(self, first=first, second=second)
+
     def tempered(self) -> Self | None:
         """Return the form of the model that is tuned for aligning structures, if it has one."""
         return None
@@ -137,7 +146,7 @@ class Pair(ABC):
     @property
     def lengths(self) -> tuple[int, int]:
         """The numbers of residues. Not for use while tracing."""
-        return int(self.first.present.sum()), int(self.second.present.sum())
+        return int(self.counts[0]), int(self.counts[1])
 
     @property
     def padded_lengths(self) -> tuple[int, int]:
@@ -148,28 +157,71 @@ class Pair(ABC):
 
         `squares` is the atoms' sum of squared distances from the centre of the equilibrium distribution.
         """
-        count = self.first.present.sum() + self.second.present.sum()
-        atoms = -squares / (2 * variance) - 1.5 * count * jnp.log(2 * np.pi * variance)
-        letters = (self.first.letters.sum(0) + self.second.letters.sum(0)) @ jnp.log(
-            self.spectrum.frequencies
-        )
-        return letters + self.has_structure * atoms
+        atoms = -squares / (2 * variance) - 1.5 * self.counts.sum() * jnp.log(2 * np.pi * variance)
+        return atoms * self.has_structure + self.log_letters
 
 
 def log_posterior(point: Point, pair: Pair, perturbation: ArrayLike = 0.0) -> Float[Array, ""]:
+    """Compute the log posterior, whose gradient in `perturbation` is each match's probability."""
     return pair.log_likelihood(point, perturbation) + log_prior(point, pair.prior)
 
 
-def spectrum(model: Exchangeabilities) -> Spectrum:
-    frequencies = np.asarray(model.frequencies)
-    rates = model.exchangeabilities * frequencies
-    rates = (rates - np.diag(rates.sum(1))) / (frequencies @ rates.sum(1))
-    return Spectrum(frequencies, *spectrum_of(rates, frequencies))
+def path_log_likelihoods(point: Point, pair: Pair, paths: Path) -> Float[Array, " paths"]:
+    """Compute lnL at one point along each path, where `paths` has a leading axis."""
+    return jax.vmap(lambda path: replace(pair, path=path).log_likelihood(point))(paths)
+
+
+def log_likelihoods(
+    points: Float[Array, "points 12"], pair: Pair, paths: Path | None
+) -> Float[Array, "points *paths"]:
+    """Compute lnL at each point, along each of the paths or else summed over all alignments."""
+    if paths is None:
+        return jax.lax.map(replace(pair, path=None).log_likelihood, points)
+    return jax.lax.map(lambda point: path_log_likelihoods(point, pair, paths), points)
+
+
+def call_compiled(function: Callable, *arguments: PyTree) -> PyTree[np.ndarray]:
+    """Call one of the models' functions outside any plan, through the cache of compiled programs."""
+    arguments = jax.tree.map(np.asarray, arguments)
+    return compiled(_unpacking, (function,), arguments)(arguments)
+
+
+def _unpacking(function: Callable) -> Callable:
+    return lambda arguments: function(*arguments)
+
+
+def expectations_program() -> Callable:
+    """From (pair, points, count) to the first `count` log posteriors, and their summed match probabilities.
+
+    With no optimiser and no gradient in the point, it compiles in a third of the time of a `Density`'s.
+    """
+
+    def program(arguments: tuple[Pair, Array, Array]) -> tuple[Array, Array]:
+        pair, points, count = arguments
+        zero = jnp.zeros(pair.perturbation_shape)
+
+        def add(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            value, matches = jax.value_and_grad(log_posterior, 2)(points[index], pair, zero)
+            # Under `vmap` the loop runs to the largest count.
+            usable = (index < count) & jnp.isfinite(value + matches.sum())
+            values, total = sums
+            return values.at[index].set(jnp.where(usable, value, -jnp.inf)), total + jnp.where(
+                usable, matches, 0
+            )
+
+        return repeat(longest(count), add, (jnp.zeros(len(points)), zero))
+
+    return program
 
 
 @cache
 def jtt() -> Spectrum:
-    return spectrum(read_empirical_model("JTT"))
+    """Return the JTT matrix's spectrum, at one substitution per site in unit time."""
+    model = read_empirical_model("JTT")
+    frequencies = np.asarray(model.frequencies)
+    rates = model.exchangeabilities * frequencies
+    rates = (rates - np.diag(rates.sum(1))) / (frequencies @ rates.sum(1))
+    return Spectrum(frequencies, *spectrum_of(rates, frequencies))
 
 
 def log_rates(point: Float[Same, "*batch 12"], prior: Prior) -> Float[Same, "*batch 5"]:

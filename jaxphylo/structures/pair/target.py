@@ -9,14 +9,14 @@ from jaxtyping import Float
 from jaxphylo.core.pairwise import Columns
 from jaxphylo.core.protein import Protein
 from jaxphylo.core.states import AMINO_ACIDS
-from jaxphylo.inference.mcmc.density import Density, Points, State
+from jaxphylo.inference.mcmc.density import Density, Points
 from jaxphylo.inference.mcmc.geometry import WITH_ROTATION
 from jaxphylo.kernels.bands import whole_band
 from jaxphylo.kernels.rotations import rotation_matrix
 from jaxphylo.kernels.schedule import fine_bucket, pad_to
-from jaxphylo.runtime.jobs import Plan
+from jaxphylo.runtime.jobs import Job, Plan
 from jaxphylo.structures.inputs import masked
-from jaxphylo.structures.models.core3 import Constants, Core3Pair, fitted_constants
+from jaxphylo.structures.models.core3 import Constants, Core3Pair, Features, fitted_constants
 from jaxphylo.structures.models.cs2012 import Cs2012Pair
 from jaxphylo.structures.models.pair import (
     VAGUE_PRIOR,
@@ -25,6 +25,7 @@ from jaxphylo.structures.models.pair import (
     Pair,
     Path,
     Prior,
+    expectations_program,
     jtt,
     log_posterior,
     log_rates,
@@ -43,6 +44,7 @@ from jaxphylo.structures.pair.superpositions import (
 # Rough posterior standard deviations for two globins, in the order of a point's coordinates.
 SCALES = np.array([0.12, 0.3, 0.7, 0.1, 0.08, *[0.15] * 3, *[0.012] * 3])
 MOST_MODES = 8
+POINTS_PER_JOB = 8
 # A band may lose this much of lnL.
 BAND_LOSS = 0.01
 
@@ -62,6 +64,7 @@ class Target:
 
     @property
     def has_structure(self) -> bool:
+        """Whether coordinates are used, which needs both proteins to have them."""
         known = self.first.coordinates is not None and self.second.coordinates is not None
         return known and not self.options.sequence_only
 
@@ -91,23 +94,27 @@ class Target:
 
     @cached_property
     def library(self) -> Library:
+        """The candidate superpositions."""
         return fragment_library(*self.atoms) if self.has_structure else Library(IDENTITY[None], False)
 
     @cached_property
     def pair(self) -> Pair:
         """The arrays that the chosen model takes."""
-        rows, columns = lengths = padded_lengths(len(self.first), len(self.second))
+        lengths = padded_lengths(len(self.first), len(self.second))
         first, second = map(self._chain, (self.first, self.second), self.atoms, lengths)
         path = None if self.fixed_columns is None else Path.of(self.fixed_columns, lengths)
-        common = (first, second, jtt(), np.array(float(self.has_structure)), self._prior(), path)
+        counts = np.array([len(self.first), len(self.second)], np.int32)
+        log_letters = np.array((first.letters.sum(0) + second.letters.sum(0)) @ np.log(jtt().frequencies))
+        has_structure = np.array(float(self.has_structure))
+        common = (first, second, counts, log_letters, jtt(), has_structure, self._prior(), path)
         if self.options.model == CS2012:
             return Cs2012Pair(*common)
         return Core3Pair(
             *common,
             constants=self.constants or fitted_constants(),
-            band=whole_band(rows, columns),
+            band=whole_band(*lengths),
+            features=(Features.of(first), Features.of(second)),
             recentred=np.array(float(self.options.centre)),
-            dihedrals=(np.zeros((rows, 2)), np.zeros((columns, 2))),
             aligning=np.zeros(()),
         )
 
@@ -143,10 +150,15 @@ class Target:
             pair.perturbation_shape,
         )
 
-    def evaluate(self, points: Points, pair: Pair) -> Plan[tuple[State[np.ndarray], Matches]]:
-        """Return the posterior density at the points, and the match probabilities averaged over them."""
-        states, gradient = yield from self.density_of(pair).evaluate(points)
-        return states, np.clip(np.nan_to_num(pair.match_probabilities(gradient)), 0, 1)
+    def evaluate(self, points: Points, pair: Pair) -> Plan[tuple[Float[np.ndarray, " points"], Matches]]:
+        """Return the log posterior at the points, and the match probabilities averaged over them."""
+        if self.has_structure and pair.can_band:
+            # The optimiser will keep to a band, so its program need not be compiled for all the cells.
+            values, expected = yield from _expectations(points, pair)
+        else:
+            states, expected = yield from self.density_of(pair).evaluate(points)
+            values = states.value
+        return values, np.clip(np.nan_to_num(pair.match_probabilities(expected)), 0, 1)
 
     def rates_at(self, points: Float[np.ndarray, "*batch 12"]) -> dict[str, Float[np.ndarray, "*batch"]]:
         """Return the model's rates by name, and σ²t."""
@@ -162,7 +174,7 @@ class Target:
         return Motion(rotation, pose[:3] + self.centres[0] - rotation @ self.centres[1])
 
     def starts(self, poses: Poses, t: float = 1.5, mu_t: float = 0.07) -> Points:
-        """Points at these poses, with the fixed rates, and the others as for distant relatives."""
+        """Return points at these poses, with the fixed rates and the others as for distant relatives."""
         fixed, length = self.options.fixed, (len(self.first) + len(self.second)) / 2
         t, k = fixed.get("t", t), length / (length + 1)
         if "lambda" in fixed and "mu" in fixed:
@@ -177,6 +189,20 @@ class Target:
         """Return a new random generator, whose seed depends on the options and on the proteins' content."""
         content = (int(each.fingerprint[:16], 16) for each in (self.first, self.second))
         return np.random.default_rng([self.options.seed, *content])
+
+
+def expectations_job(points: Points, pair: Pair) -> Job:
+    """Return the job that evaluates a pair over all its cells, at up to `POINTS_PER_JOB` points."""
+    arguments = pair, pad_to(points, (POINTS_PER_JOB, points.shape[1])), len(points)
+    return Job(expectations_program, (), arguments, pair.working_bytes)
+
+
+def _expectations(points: Points, pair: Pair) -> Plan[tuple[Float[np.ndarray, " points"], np.ndarray]]:
+    """Return the log posterior at the points, and the mean of its gradients in the perturbation."""
+    parts = np.array_split(points, -(-len(points) // POINTS_PER_JOB))
+    answers = yield [expectations_job(part, pair) for part in parts]
+    values = np.concatenate([found[: len(part)] for (found, _), part in zip(answers, parts, strict=True)])
+    return values, np.sum([total for _, total in answers], 0) / max(np.isfinite(values).sum(), 1)
 
 
 def padded_lengths(first: int, second: int) -> tuple[int, int]:

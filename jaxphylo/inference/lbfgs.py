@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.loops import choose
-from jaxphylo.kernels.schedule import Reals
 
 MEMORY = 24
 # No coordinate moves further in one step: from a saturated plateau there is no way back.

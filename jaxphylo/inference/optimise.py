@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxphylo.inference.lbfgs import Optimum, Settings, State, advance, initial_state, maximise
-from jaxphylo.kernels.schedule import pad_to
+from jaxphylo.kernels.arrays import pad_to
 from jaxphylo.runtime import backend
 from jaxphylo.runtime.compiled import Program, compiled
 from jaxphylo.runtime.jobs import HostJob, Job, Plan
@@ -95,21 +95,25 @@ def optimising_each(
     return program
 
 
+def stacked_job(optimisations: Sequence[Optimisation], slots: int, small: bool) -> Job:
+    """Make one job of up to `slots` optimisations of an objective that is compiled whole."""
+    objective, stack = optimisations[0].objective, [each.settings for each in optimisations]
+    assert isinstance(objective, Objective)
+    stack += [stack[0]._replace(budget=0)] * (slots - len(stack))
+    arguments = (objective.constants, objective.data, Settings._make(map(np.array, zip(*stack, strict=True))))
+    side_by_side = small and backend.on_accelerator()
+    return Job(optimising_each, (side_by_side, objective.function), arguments, objective.working_bytes)
+
+
 def optimise_each(optimisations: Sequence[Optimisation], slots: int, small: bool) -> Plan[list[Optimum]]:
     """Optimise one objective from several settings, `slots` to a job if it is compiled whole.
 
     A job would cost more to start than to run. An accelerator takes a `small` objective's side by side.
     """
-    if not optimisations or not isinstance(objective := optimisations[0].objective, Objective):
+    if not optimisations or not isinstance(optimisations[0].objective, Objective):
         return (yield optimisations)
-    stack = [each.settings for each in optimisations]
-    stack += [stack[0]._replace(budget=0)] * (-len(stack) % slots)
-    settings = (small and backend.on_accelerator(), objective.function)
-    found = yield [
-        Job(optimising_each, settings, (objective.constants, objective.data, part), objective.working_bytes)
-        for first in range(0, len(stack), slots)
-        for part in [Settings._make(map(np.array, zip(*stack[first : first + slots], strict=True)))]
-    ]
+    firsts = range(0, len(optimisations), slots)
+    found = yield [stacked_job(optimisations[first : first + slots], slots, small) for first in firsts]
     return [Optimum(*row) for optima in found for row in zip(*optima, strict=True)][: len(optimisations)]
 
 

@@ -15,11 +15,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxphylo.kernels.arrays import Reals, bucket, namespace, pad_to
 from jaxphylo.kernels.loops import add_rows, repeat, rows_from, set_rows, take
 from jaxphylo.kernels.process import OmegaMap, Process, with_omega
 from jaxphylo.kernels.pruning import Pool, at_root, first_row, leave_root, pass_down, pass_up
-from jaxphylo.kernels.rotations import namespace
-from jaxphylo.kernels.schedule import TILE, Patterns, Reals, bucket, pad_to
+from jaxphylo.kernels.schedule import TILE, Patterns
 from jaxphylo.kernels.transitions import (
     TERMS,
     Powers,

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxphylo.kernels.rotations import Reals
+from jaxphylo.kernels.arrays import Reals
 
 # A lane grows by at most a match's odds over a gap's on each diagonal, and 1e308 must hold this many.
 BLOCK = 8

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.loops import longest, repeat
 from jaxphylo.kernels.pruning import mixture_log_likelihoods
-from jaxphylo.kernels.schedule import Reals, Schedule
+from jaxphylo.kernels.schedule import Schedule
 from jaxphylo.kernels.transitions import transition_matrices
 
 # With more values of ω than this, each branch has its own Q; with fewer, each Q serves all branches.

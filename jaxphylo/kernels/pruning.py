@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.loops import (
     add_rows,
     add_to_rows,
@@ -20,7 +21,7 @@ from jaxphylo.kernels.loops import (
     set_rows,
     take,
 )
-from jaxphylo.kernels.schedule import Reals, Schedule
+from jaxphylo.kernels.schedule import Schedule
 
 TINY = np.finfo(float).tiny
 

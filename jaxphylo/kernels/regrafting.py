@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.loops import choose
-from jaxphylo.kernels.schedule import Reals
 
 FARTHEST = 12
 # Each branch in turn takes the best of 16 lengths, spaced by these ratios in successive sweeps.

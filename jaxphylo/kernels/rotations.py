@@ -5,16 +5,10 @@ three that rotate the body about its own axes. Steps are reversible and keep the
 rotations, so a sampler that takes them needs no chart. These functions take NumPy's arrays or JAX's.
 """
 
-from types import ModuleType
-from typing import TypeVar
-
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-Reals = Array | np.ndarray
-# For a function that returns the kind of array that it is given.
-Same = TypeVar("Same", bound=Reals)
+from jaxphylo.kernels.arrays import Reals, Same, namespace
 
 # (a b)[k] = Σ _PRODUCT[i, j, k] a[i] b[j]
 _PRODUCT = np.zeros((4, 4, 4))
@@ -23,11 +17,6 @@ _PRODUCT[1:, 1:, 0], _PRODUCT[1:, 1:, 1:] = -np.eye(3), np.cross(np.eye(3)[:, No
 _CONJUGATE = np.array([1.0, -1, -1, -1])
 # The matrix of v ↦ q v q* is quadratic in q.
 _MATRIX = np.einsum("ivm,mjk,j->ijkv", _PRODUCT, _PRODUCT, _CONJUGATE)[:, :, 1:, 1:].reshape(16, 9)
-
-
-def namespace(*arrays: Reals) -> ModuleType:
-    """NumPy, unless some array is JAX's."""
-    return np if all(isinstance(each, np.ndarray | np.generic) for each in arrays) else jnp
 
 
 def _product(left: Reals, right: Reals) -> Reals:

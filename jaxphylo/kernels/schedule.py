@@ -6,22 +6,20 @@ for each *distinct* pattern of its own tips, which on real genes is a small part
 Rows are computed a tile at a time, and all rows of a tile share their branch.
 """
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, Shaped
-from numpy.typing import DTypeLike
+from jaxtyping import ArrayLike, Float, Int
+
+from jaxphylo.kernels.arrays import Reals, pad_to
 
 TILE = 64
 NO_BRANCH = -1
 IDENTITY = 0
 ROOT_FACTORS = 3
 
-# An array on the host, or one that JAX is tracing.
-Reals: TypeAlias = np.ndarray | Array
 Rows = Int[np.ndarray, " patterns"]
 
 
@@ -40,32 +38,6 @@ class Patterns(NamedTuple):
 
     schedule: Schedule
     counts: Float[Reals, " patterns"]
-
-
-def bucket(size: int, smallest: int) -> int:
-    """Round a size up to a power of two, so that many inputs share one compiled program."""
-    return max(smallest, 1 << (size - 1).bit_length())
-
-
-def fine_bucket(size: int, smallest_step: int) -> int:
-    """Round up by at most a quarter, where padding costs time."""
-    step = max(smallest_step, bucket(size, 8) // 8)
-    return -(-size // step) * step
-
-
-def aligned_zeros(shape: Sequence[int], dtype: DTypeLike = float) -> Shaped[np.ndarray, "..."]:
-    """Make zeros that start at a multiple of 64 bytes, which XLA reads in place and does not copy."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.zeros(size + 64, np.uint8)
-    first = -room.__array_interface__["data"][0] % 64
-    return room[first : first + size].view(dtype).reshape(shape)
-
-
-def pad_to(array: Shaped[np.ndarray, "..."], shape: Sequence[int]) -> Shaped[np.ndarray, "..."]:
-    """Pad with zeros at the end of each axis."""
-    padded = aligned_zeros(shape, array.dtype)
-    padded[tuple(map(slice, array.shape))] = array
-    return padded
 
 
 def pad_patterns(patterns: Patterns, symbols: int, steps: int, count: int) -> Patterns:

@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxphylo.core.errors import InputError
-from jaxphylo.kernels.rotations import namespace
-from jaxphylo.kernels.schedule import Reals
+from jaxphylo.kernels.arrays import Reals, namespace
 
 Params: TypeAlias = dict[str, Array]
 Values: TypeAlias = Mapping[str, float | Sequence[float] | np.ndarray]

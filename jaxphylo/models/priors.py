@@ -17,8 +17,8 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.wording import first_few
 from jaxphylo.inference.lbfgs import Settings
 from jaxphylo.inference.optimise import Vector
-from jaxphylo.kernels.rotations import Same, namespace
-from jaxphylo.kernels.schedule import Patterns, Reals
+from jaxphylo.kernels.arrays import Reals, Same, namespace
+from jaxphylo.kernels.schedule import Patterns
 from jaxphylo.models.parameters import Layout, unflatten
 from jaxphylo.models.process import Constants, Functions, Unit
 

@@ -17,8 +17,9 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxphylo.core.states import StateSpace
 from jaxphylo.kernels.any_size import Capacity, padded_process
+from jaxphylo.kernels.arrays import Reals, bucket, pad_to
 from jaxphylo.kernels.process import OmegaMap, Process, pattern_log_likelihoods
-from jaxphylo.kernels.schedule import Patterns, Reals, bucket, pad_to
+from jaxphylo.kernels.schedule import Patterns
 from jaxphylo.kernels.transitions import TERMS
 from jaxphylo.models.model import FREQUENCIES, SCALE, Model
 from jaxphylo.models.parameters import Shapes, coordinate_count, unflatten

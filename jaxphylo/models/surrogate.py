@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxphylo.kernels.schedule import Reals
+from jaxphylo.kernels.arrays import Reals
 from jaxphylo.models.parameters import Shapes, unflatten
 
 OMEGA_NODES = np.array([1e-6, 3e-5, 5e-4, 4e-3, 0.018, 0.055, 0.13, 0.27, 0.53, 1, 1.9, 3.6, 7, 15, 36, 100])

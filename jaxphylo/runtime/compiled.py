@@ -123,6 +123,11 @@ def _timed() -> Iterator[None]:
         _spent[:] = _spent[0] + now - max(began, _spent[1]), now
 
 
+def is_begun(build: Callable[..., Callable], settings: tuple, arguments: PyTree) -> bool:
+    """Tell whether this process has started to compile or load a program."""
+    return (build, settings, signature(arguments)) in _turns
+
+
 def is_compiled(build: Callable[..., Callable], settings: tuple, arguments: PyTree) -> bool:
     key = (build, settings, signature(arguments))
     return key in _programs or os.path.exists(program_cache.cache_path(*key) or "")

@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from jaxphylo.core.machine import core_count
 from jaxphylo.runtime import backend, workspaces
+from jaxphylo.runtime.compiled import compiled, is_begun
 from jaxphylo.runtime.jobs import HostJob, Job, Plan, Request, Result, together
 from jaxphylo.runtime.stacks import Stacker
 
@@ -18,6 +19,7 @@ PLANS_PER_ACCELERATOR = 256
 
 _room = threading.Condition()
 _held: list[int] = []
+_compiler = ThreadPoolExecutor(1)
 
 
 def run(plan: Plan[Result]) -> Result:
@@ -93,6 +95,14 @@ def side_by_side(calls: Sequence[Callable[[], Result]]) -> list[Result]:
             return function()
 
     return list(_helpers().map(call, calls))
+
+
+def compile_ahead(job: Job) -> None:
+    """Start to compile a later job's program, since one compilation leaves cores idle."""
+    build, settings, arguments, _ = job.job()
+    if core_count() > 1 and not backend.on_accelerator() and not is_begun(build, settings, arguments):
+        # The job itself will meet any error.
+        _compiler.submit(compiled, build, settings, arguments)
 
 
 def _resume(plan: Plan[Result], futures: list[Future] | None) -> Sequence[Request]:

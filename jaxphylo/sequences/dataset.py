@@ -14,15 +14,8 @@ from jaxphylo.core.observations import Observations, encode
 from jaxphylo.core.states import StateSpace, protein_space
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted, first_few
-from jaxphylo.kernels.schedule import (
-    NO_BRANCH,
-    Patterns,
-    bucket,
-    build_schedule,
-    compress_patterns,
-    hung_from_middle,
-    pad_to,
-)
+from jaxphylo.kernels.arrays import bucket, pad_to
+from jaxphylo.kernels.schedule import NO_BRANCH, Patterns, build_schedule, compress_patterns, hung_from_middle
 from jaxphylo.models.process import padded_states
 from jaxphylo.runtime import backend
 from jaxphylo.sequences.foreground import Groups, count_below, group_branches, pruned_with_labels

@@ -9,16 +9,10 @@ from jaxtyping import Bool, Float, Int
 from jaxphylo.core.tree import Tree
 from jaxphylo.inference.optimise import Vector
 from jaxphylo.kernels import nodes as programs
+from jaxphylo.kernels.arrays import bucket, fine_bucket, pad_to
 from jaxphylo.kernels.joint import INNER
 from jaxphylo.kernels.process import OmegaMap, Process
-from jaxphylo.kernels.schedule import (
-    TILE,
-    bucket,
-    build_separate_schedule,
-    compress_patterns,
-    fine_bucket,
-    pad_to,
-)
+from jaxphylo.kernels.schedule import TILE, build_separate_schedule, compress_patterns
 from jaxphylo.models.process import BoundModel, Unit
 from jaxphylo.runtime.jobs import Job, Plan
 from jaxphylo.sequences.dataset import tile_width

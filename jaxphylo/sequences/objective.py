@@ -13,8 +13,9 @@ from jaxphylo.core.machine import memory_bytes
 from jaxphylo.inference.lbfgs import Optimum, Settings
 from jaxphylo.inference.optimise import Objective, optimise_on_host, step_program
 from jaxphylo.kernels import any_size
+from jaxphylo.kernels.arrays import bucket, pad_to
 from jaxphylo.kernels.process import OmegaMap, Process, tabulating
-from jaxphylo.kernels.schedule import TILE, Patterns, bucket, pad_patterns, pad_to
+from jaxphylo.kernels.schedule import TILE, Patterns, pad_patterns
 from jaxphylo.models.process import BoundModel
 from jaxphylo.runtime import backend, workspaces
 from jaxphylo.runtime.compiled import Program, compiled

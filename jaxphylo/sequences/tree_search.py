@@ -19,8 +19,8 @@ from jaxphylo.inference.lbfgs import Optimum
 from jaxphylo.inference.optimise import Vector
 from jaxphylo.io.convert import AlignmentLike
 from jaxphylo.kernels import nodes as programs
+from jaxphylo.kernels.arrays import aligned_zeros, bucket, pad_to
 from jaxphylo.kernels.regrafting import Basis, Edges, Search
-from jaxphylo.kernels.schedule import aligned_zeros, bucket, pad_to
 from jaxphylo.models.catalogue import ModelChoice
 from jaxphylo.models.process import spectrum_of
 from jaxphylo.models.rate_model import made_reversible

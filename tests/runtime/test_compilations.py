@@ -7,8 +7,9 @@ from collections import Counter
 import pytest
 
 import jaxphylo as jp
+from jaxphylo.core.machine import core_count
 from jaxphylo.kernels import any_size
-from jaxphylo.runtime import backend, compiled
+from jaxphylo.runtime import backend, compiled, jobs, scheduler
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.sequences import objective
 from jaxphylo.sequences.dataset import prepare
@@ -38,6 +39,25 @@ def test_every_size_and_model_shares_the_kernel_and_each_model_its_program(monke
             assert evaluated(posed(made, model)).value < 0
     counts = Counter(build.__name__ for build, *_ in compiled._programs)
     assert (counts["evaluating"], counts["stepping"], counts["differentiating"]) == (1, 1, 3)
+
+
+@pytest.mark.skipif(core_count() == 1, reason="one core compiles nothing ahead")
+@pytest.mark.parametrize("options", [{"model": "M2a"}, {"model": "branch-site", "foreground": "human"}])
+def test_what_is_compiled_ahead_is_what_a_search_then_runs(options, monkeypatch):
+    ahead, used = set(), set()
+
+    def noting(keys):
+        def noted(build, settings, arguments):
+            keys.add((build, settings, compiled.signature(arguments)))
+            return compiled.compiled(build, settings, arguments)
+
+        return noted
+
+    monkeypatch.setattr(scheduler, "is_begun", lambda *_: False)
+    monkeypatch.setattr(scheduler, "compiled", noting(ahead))
+    monkeypatch.setattr(jobs, "compiled", noting(used))
+    jp.fit(*jp.example("globin"), se="none", **options)
+    assert ahead and ahead <= used
 
 
 def test_the_largest_gene_needs_at_most_three_kernels_whatever_the_model():

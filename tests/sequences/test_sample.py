@@ -213,6 +213,7 @@ def noise(monkeypatch):
 
     spread = [0.3]
     monkeypatch.setattr(posterior, "posterior_modes", modes_at_start)
+    monkeypatch.setattr(posterior, "compile_sampler", lambda density: None)
     monkeypatch.setattr(posterior, "sample_posterior", sample_posterior)
     return spread
 

@@ -6,12 +6,12 @@ import pytest
 
 import jaxphylo as jp
 from jaxphylo.report.plots.figure import png
-from jaxphylo.runtime import jobs
+from jaxphylo.runtime import jobs, scheduler
 from jaxphylo.runtime.compiled import compiled, signature
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.structures.models.core3 import Core3Pair
 from jaxphylo.structures.options import PairOptions
-from jaxphylo.structures.pair import compiling, posterior
+from jaxphylo.structures.pair import posterior
 from jaxphylo.structures.pair.search import search
 from jaxphylo.structures.pair.target import Target
 
@@ -33,8 +33,8 @@ def result(programs):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jobs, "compiled", counting)
-        patch.setattr(compiling, "compiled", counting)
-        patch.setattr(compiling, "_begun", set())
+        patch.setattr(scheduler, "compiled", counting)
+        patch.setattr(scheduler, "is_begun", lambda *_: False)
         return jp.align(ALPHA, BETA)
 
 

@@ -11,9 +11,8 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxphylo.inference.lbfgs import Settings, maximise
 from jaxphylo.inference.mcmc.geometry import EUCLIDEAN, Geometry
+from jaxphylo.kernels.arrays import Same, pad_to
 from jaxphylo.kernels.loops import longest, repeat
-from jaxphylo.kernels.rotations import Same
-from jaxphylo.kernels.schedule import pad_to
 from jaxphylo.runtime.jobs import Job, Plan
 
 POINTS_PER_JOB = 16

@@ -10,7 +10,7 @@ from typing import cast
 import jax
 
 from jaxphylo.kernels import rotations
-from jaxphylo.kernels.rotations import Same
+from jaxphylo.kernels.arrays import Same
 
 
 @jax.tree_util.register_static

@@ -15,8 +15,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from jaxphylo.inference.mcmc.density import LogDensity, State
 from jaxphylo.inference.mcmc.modes import DEGREES_OF_FREEDOM, Mixture
+from jaxphylo.kernels.arrays import Reals, Same
 from jaxphylo.kernels.loops import choose, longest, repeat
-from jaxphylo.kernels.rotations import Reals, Same
 
 if TYPE_CHECKING:
     from blackjax.mcmc.hmc import HMCInfo

@@ -11,8 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxphylo.inference.mcmc.density import Density, Points, State
 from jaxphylo.inference.mcmc.geometry import Geometry
-from jaxphylo.kernels.rotations import Reals, Same, namespace
-from jaxphylo.kernels.schedule import pad_to
+from jaxphylo.kernels.arrays import Reals, Same, namespace, pad_to
 from jaxphylo.runtime.jobs import Plan, together
 
 DEGREES_OF_FREEDOM = 12

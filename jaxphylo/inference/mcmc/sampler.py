@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt32
 
 from jaxphylo.inference.mcmc.density import Density, State
 from jaxphylo.inference.mcmc.hmc import DRAWS_PER_JOB, TRAJECTORY_LENGTH, Statistics, Tuning, sampling_program
@@ -13,6 +13,7 @@ from jaxphylo.inference.mcmc.modes import Mode, mixture_of, overdispersed_points
 from jaxphylo.inference.mcmc.summary import LARGEST_R_HAT, Chains, Draws, effective_size, r_hat, thin
 from jaxphylo.runtime.compiled import working_clock
 from jaxphylo.runtime.jobs import Job, Plan
+from jaxphylo.runtime.scheduler import compile_ahead
 
 # A run stops after this many evaluations for each effective draw asked for. Easy ones need about four.
 PATIENCE = 200
@@ -49,6 +50,22 @@ def sample_posterior(
     return (yield from sampler.sample(monitored, ess))
 
 
+def compile_sampler(density: Density) -> None:
+    """Start to compile the program that will sample this density."""
+    dimensions = len(density.scales)
+    point = np.zeros(dimensions + density.geometry.has_rotation)
+    mixture = mixture_of(density, [Mode(point, np.eye(density.free.sum()), 0.0)])
+    state = State(point, np.zeros(()), np.zeros(dimensions))
+    tuning = Tuning(mixture, np.array(1), np.zeros(()), np.zeros(()))
+    compile_ahead(_sampling_job(density, state, tuning, np.zeros(2, np.uint32)))
+
+
+def _sampling_job(density: Density, state: State, tuning: Tuning, seed: UInt32[np.ndarray, "2"]) -> Job:
+    return Job(
+        sampling_program, (density.function,), (density.data, state, tuning, seed), density.working_bytes
+    )
+
+
 @dataclass(eq=False)
 class Sampler:
     """Chains on a density with known modes. Call `warm_up`, and then `sample`."""
@@ -68,6 +85,7 @@ class Sampler:
 
     def warm_up(self, windows: Iterable[int] = (1,)) -> Plan[None]:
         """Start the chains in different modes, and tune the proposals after each window of so many jobs."""
+        compile_sampler(self.density)
         chosen = np.arange(self.chains) % len(self.modes)
         starts = overdispersed_points(self.density, self.modes, chosen, self.random)
         centres = [self.modes[index].centre for index in chosen]
@@ -150,12 +168,7 @@ class Sampler:
         for _ in range(jobs):
             seeds = self.random.integers(1 << 32, size=(self.chains, 2), dtype=np.uint32)
             answers = yield [
-                Job(
-                    sampling_program,
-                    (density.function,),
-                    (density.data, state, tuning, seed),
-                    density.working_bytes,
-                )
+                _sampling_job(density, state, tuning, seed)
                 for state, seed in zip(self._states, seeds, strict=True)
             ]
             self._states = [_select(draws, -1) for draws, _ in answers]

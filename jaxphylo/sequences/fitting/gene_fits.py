@@ -12,7 +12,7 @@ from jaxphylo.inference.optimise import Vector
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.sequences.dataset import prepare
 from jaxphylo.sequences.fitting.conclusion import Solution, conclude
-from jaxphylo.sequences.fitting.mixture_search import not_below, search_nested
+from jaxphylo.sequences.fitting.mixture_search import compile_search, not_below, search_nested
 from jaxphylo.sequences.fitting.search import Search, search
 from jaxphylo.sequences.foreground import NoContrast
 from jaxphylo.sequences.from_proteins.donors import Donors
@@ -90,6 +90,7 @@ class GeneFits:
         if not last.model.omega_varies:
             start = None if near is None else last.start_near(near, last.dataset.tree.lengths)
             return [(yield from search(last, start, scan_omega=(yield from self._from_proteins(last))))]
+        compile_search(last)
         problems = [*(pose(last.dataset, options, self._borrowed) for options in models[:-1]), last]
         simpler, below, _ = yield from self.simpler(models[-1])
         found = yield from search_nested(problems, last.start_from(simpler, below.point))
@@ -108,6 +109,7 @@ class GeneFits:
         if name not in self._simpler:
             plain = replace(options.under(name), restarts=0)
             problem = pose(one_ratio.problem.dataset, plain, self._borrowed)
+            compile_search(problem)
             start = problem.start_from(one_ratio.problem, one_ratio.best.point)
             (self._simpler[name],) = yield from search_nested([problem], start)
         return self._simpler[name]

@@ -12,12 +12,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.inference.lbfgs import Optimum, Settings
-from jaxphylo.inference.optimise import Objective, Optimisation, Vector, best_of, optimise_each
-from jaxphylo.kernels.schedule import bucket, pad_to
+from jaxphylo.inference.optimise import Objective, Optimisation, Vector, best_of, optimise_each, stacked_job
+from jaxphylo.kernels.arrays import bucket, pad_to
 from jaxphylo.models.model import SCALE
 from jaxphylo.models.omega import Current, OmegaDistribution
 from jaxphylo.models.surrogate import FARTHEST_RATE, OMEGA_NODES, RATE_NODES, LnLTable, Mixture, Surrogate
 from jaxphylo.runtime.jobs import Plan, together
+from jaxphylo.runtime.scheduler import compile_ahead
 from jaxphylo.sequences.fitting.search import REAL_GAIN, Search, search, try_bounds
 from jaxphylo.sequences.problem import Problem
 
@@ -41,6 +42,15 @@ def search_nested(problems: Sequence[Problem], start: Vector) -> Plan[list[Searc
         return (yield from together(_search_on_tree(problem, start) for problem in problems))
     table = yield from _table(problems[-1], start)
     return (yield from together(_search_with_surrogate(problem, start, table) for problem in problems))
+
+
+def compile_search(problem: Problem) -> None:
+    """Start to compile the surrogate's optimiser, if `search_nested` will need it."""
+    omega, patterns = _omega(problem), _padded_patterns(problem)
+    if omega.among_sites and omega.has_surrogate:
+        shape = (2 if omega.by_branch else 1, len(RATE_NODES), len(OMEGA_NODES), patterns)
+        surrogate = _surrogate(problem, problem.settings.start, LnLTable(np.zeros(shape), np.zeros(patterns)))
+        compile_ahead(stacked_job([surrogate], STARTS_PER_JOB, small=True))
 
 
 def not_below(found: Search, point: Vector, value: float) -> Plan[Search]:
@@ -75,9 +85,13 @@ def tabulate(
     choice = np.array([[0]] if varying.all() else [[0, 1]])
     where = problem.bound.constants.omega_map._replace(choice=choice, groups=np.where(varying, 0, 1))
     logs = yield from problem.likelihood.tabulate(processes, where)
-    counts = pad_to(problem.dataset.counts, [bucket(logs.shape[1], 256)])
+    counts = pad_to(problem.dataset.counts, [_padded_patterns(problem)])
     logs = pad_to(np.maximum(logs, logs.max(0) - DEEPEST), (len(logs), len(counts)))
     return LnLTable(logs.reshape(*grid[0].shape, -1), counts)
+
+
+def _padded_patterns(problem: Problem) -> int:
+    return bucket(len(problem.dataset.counts), 256)
 
 
 def _omega(problem: Problem) -> OmegaDistribution:
@@ -142,10 +156,12 @@ def _table(problem: Problem, point: Vector) -> Plan[LnLTable]:
 def _surrogate(problem: Problem, point: Vector, table: LnLTable) -> Optimisation:
     """Pose the surrogate, in the distribution's coordinates and a log factor on the varying branches."""
     omega, own, (_, scales, low, high, *_) = _omega(problem), _places(problem), problem.settings
-    state, scale = problem.bound.at(point), problem.index(SCALE)
-    # With fixed lengths, a higher mean ω means less time on each branch.
-    ratio = state.fluxes[1] / state.fluxes[0] if problem.options.fix_branches else 0.0
-    mean_rate = 1 + ratio * state.mean_omegas[-1]
+    scale, ratio, mean_rate = problem.index(SCALE), 0.0, 1.0
+    if problem.options.fix_branches:
+        # With fixed lengths, a higher mean ω means less time on each branch.
+        state = problem.bound.at(point)
+        ratio = float(state.fluxes[1] / state.fluxes[0])
+        mean_rate = 1 + ratio * float(state.mean_omegas[-1])
     mixture = Mixture(omega.constants, omega.choice, np.array(ratio), np.array(mean_rate))
     own_scales, rate_scale, reach = np.where(scales > 0, 0.3, 0), 0.05, np.array([-1, 1]) * FARTHEST_RATE
     if omega.by_branch:

@@ -12,7 +12,7 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.estimates import Estimate
 from jaxphylo.core.status import Record, Status
 from jaxphylo.inference.mcmc.density import Density
-from jaxphylo.inference.mcmc.sampler import sample_posterior
+from jaxphylo.inference.mcmc.sampler import compile_sampler, sample_posterior
 from jaxphylo.inference.mcmc.summary import Chains, Draws, Key, Summary, convergence_failure, summarise
 from jaxphylo.inference.optimise import Vector
 from jaxphylo.models.omega import Discrete
@@ -57,6 +57,7 @@ def sample_gene(gene: Gene, options: Options, sampling: Sampling) -> Plan[Sample
     fits = gene.fits(options)
     fit, problem, point, _ = solution = yield from fits.fit(options)
     density, starts = posterior_density(problem, point, sampling.priors)
+    compile_sampler(density)
     modes = yield from posterior_modes(problem, density, starts)
     unit = Unit.DN if fit.omega_undetermined and fit.dn_tree else Unit.SUBSTITUTIONS
     quantities = _Quantities(

@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxphylo.core.pairwise import DELETE, END, INSERT, MATCH, Columns, matched_pairs
 from jaxphylo.core.protein import LONGEST_LINK
+from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.bands import (
     BLOCK,
     Band,
@@ -36,7 +37,7 @@ from jaxphylo.kernels.class_hmm import (
     onward_weights,
 )
 from jaxphylo.kernels.loops import take
-from jaxphylo.kernels.rotations import Reals, rotation_matrix
+from jaxphylo.kernels.rotations import rotation_matrix
 from jaxphylo.structures.models.pair import (
     LOGIT_K,
     ROTATION,

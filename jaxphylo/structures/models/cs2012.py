@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxphylo.core.pairwise import DELETE, INSERT, MATCH, Columns, matched_pairs
+from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.class_hmm import LEAST_LOG_ODDS
 from jaxphylo.kernels.loops import inner_products
 from jaxphylo.kernels.pair_hmm import EMPTY, Cells, log_partial_sums, log_sum_over_alignments
-from jaxphylo.kernels.rotations import Reals, rotation_matrix
+from jaxphylo.kernels.rotations import rotation_matrix
 from jaxphylo.structures.models.pair import (
     LOG_T,
     LOGIT_K,

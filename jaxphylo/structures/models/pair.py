@@ -16,8 +16,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxphylo.core.pairwise import END, MATCH, Columns, matched_pairs
+from jaxphylo.kernels.arrays import Reals, Same, namespace
 from jaxphylo.kernels.loops import longest, repeat
-from jaxphylo.kernels.rotations import Reals, Same, namespace
 from jaxphylo.models.files import read_empirical_model
 from jaxphylo.models.process import spectrum_of
 from jaxphylo.runtime.compiled import compiled

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxphylo.inference.mcmc.density import Points
+from jaxphylo.kernels.arrays import pad_to
 from jaxphylo.kernels.rotations import rotation_matrix
-from jaxphylo.kernels.schedule import pad_to
 from jaxphylo.runtime.jobs import Plan
 from jaxphylo.structures.models.pair import POSE, Chain, Matches, Pair
 from jaxphylo.structures.pair.superpositions import Atoms, Pose, placed

@@ -21,7 +21,6 @@ from jaxphylo.runtime.provenance import provenance
 from jaxphylo.structures.inputs import masked
 from jaxphylo.structures.models.pair import POSE, Pair
 from jaxphylo.structures.pair import evidence
-from jaxphylo.structures.pair.compiling import sampling_job, while_compiling
 from jaxphylo.structures.pair.matching import Matching, matches_at, mean_matches
 from jaxphylo.structures.pair.result import AlignResult, Data
 from jaxphylo.structures.pair.search import best_optimum, search
@@ -197,7 +196,7 @@ def _run_chains(
     for bands_left in (2, 1, 0):
         banded = pair.banded(matches) if bands_left else pair
         sampler = Sampler(target.density_of(banded), modes, options.chains, random)
-        yield from while_compiling(sampling_job(sampler.density), sampler.warm_up())
+        yield from sampler.warm_up()
         chains = yield from sampler.sample(monitored, options.ess)
         bounds = yield from evidence.bounds_on_t(target, chains)
         if chains.converged and bounds == "only below" and options.ess < ESS_FOR_TAIL:

@@ -11,11 +11,12 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.pairwise import matched_pairs
 from jaxphylo.inference.mcmc.density import Density, Points, State
 from jaxphylo.inference.mcmc.modes import Mode, find_modes, modes_among
+from jaxphylo.inference.mcmc.sampler import compile_sampler
 from jaxphylo.kernels.rotations import displace
 from jaxphylo.runtime.jobs import Plan, together
+from jaxphylo.runtime.scheduler import compile_ahead
 from jaxphylo.structures.models.pair import POSE, Pair
 from jaxphylo.structures.options import CS2012
-from jaxphylo.structures.pair.compiling import sampling_job, while_compiling
 from jaxphylo.structures.pair.superpositions import IDENTITY, distinct, superpose
 from jaxphylo.structures.pair.target import BAND_LOSS, Target, expectations_job
 
@@ -44,10 +45,9 @@ THOROUGH, QUICK = Effort(64, 6, 4), Effort(32, 4, 2)
 
 def search(target: Target, will_sample: bool = False) -> Plan[list[Mode]]:
     """Find the posterior's modes, the heaviest first. With `will_sample`, compile the sampler meanwhile."""
-    searching = _modes(target, will_sample)
     if will_sample and not target.pair.can_band:
-        searching = while_compiling(sampling_job(target.density), searching)
-    modes = yield from searching
+        compile_sampler(target.density)
+    modes = yield from _modes(target, will_sample)
     if not modes:
         raise _impossible_rates_error(target)
     return modes
@@ -92,10 +92,9 @@ def _first_pass(target: Target, effort: Effort) -> Plan[Points]:
     poses, atoms = target.library.poses, target.atoms[1]
     poses = poses[distinct(poses, atoms, SCORED_APART, effort.scored)]
     points = quick.starts(poses)
-    scoring = quick.density.evaluate(points)
     if target.pair.can_band:
-        scoring = while_compiling(expectations_job(points[:1], target.pair), scoring)
-    scored, _ = yield from scoring
+        compile_ahead(expectations_job(points[:1], target.pair))
+    scored, _ = yield from quick.density.evaluate(points)
     poses = poses[np.argsort(-scored.value)]
     starts = quick.starts(poses[distinct(poses, atoms, OPTIMISED_APART, effort.optimised)])
     if target.options.model == CS2012:
@@ -138,11 +137,10 @@ def _modes(target: Target, will_sample: bool) -> Plan[list[Mode]]:
     if not target.has_structure or pair.classes == 1:
         return (yield from find_modes(target.density, starts))
     bands = yield from together(_band_at(target, pair, start) for start in starts)
-    optimising = together(map(partial(_optimise_in_band, target, pair), starts, bands))
     if will_sample:
         # The sampler's band is nearly always as wide as the best start's.
-        optimising = while_compiling(sampling_job(target.density_of(bands[0])), optimising)
-    found = yield from optimising
+        compile_sampler(target.density_of(bands[0]))
+    found = yield from together(map(partial(_optimise_in_band, target, pair), starts, bands))
     best, density = max(found, key=lambda each: each[0].value[0])
     # The same displacements can often be explained by more drift in tighter classes, or by less in looser.
     shifted = [displace(best.point, step * density.free) for step in (-MORE_DRIFT, MORE_DRIFT)]

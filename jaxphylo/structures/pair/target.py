@@ -11,9 +11,9 @@ from jaxphylo.core.protein import Protein
 from jaxphylo.core.states import AMINO_ACIDS
 from jaxphylo.inference.mcmc.density import Density, Points
 from jaxphylo.inference.mcmc.geometry import WITH_ROTATION
+from jaxphylo.kernels.arrays import fine_bucket, pad_to
 from jaxphylo.kernels.bands import whole_band
 from jaxphylo.kernels.rotations import rotation_matrix
-from jaxphylo.kernels.schedule import fine_bucket, pad_to
 from jaxphylo.runtime.jobs import Job, Plan
 from jaxphylo.structures.inputs import masked
 from jaxphylo.structures.models.core3 import Constants, Core3Pair, Features, fitted_constants

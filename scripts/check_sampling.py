@@ -1,7 +1,8 @@
 """Is the posterior of a substitution model right?
 
 True values are drawn from the priors, and sequences from them. A right posterior gives each true value a
-uniform rank among its draws (simulation-based calibration). Run with any of: bases, codons.
+uniform rank among its draws (simulation-based calibration). Run with any of: bases, codons,
+times.
 """
 
 import sys
@@ -38,7 +39,7 @@ def log_logistic(random: np.random.Generator, low: float, high: float) -> float:
     return fraction / (1 - fraction)
 
 
-def bases(count: int = 150) -> None:
+def bases(count: int = 400) -> None:
     """A parameter with bounds, one with its own prior, a simplex, and a proportion of invariant sites."""
     parameters = {
         "kappa": jp.Parameter(2, 1, 8),
@@ -54,7 +55,7 @@ def bases(count: int = 150) -> None:
     calibrate(model, draw, count, sites=100)
 
 
-def codons(count: int = 25) -> None:
+def codons(count: int = 60) -> None:
     """M0 under its default priors. Sequence d is translated, so its branch is sampled in other units."""
 
     def draw(random):
@@ -77,8 +78,8 @@ def calibrate(model, draw, count: int, sites: int, translated=(), **options) -> 
 
     began, priors = time.process_time(), {"tree_length": TREE_LENGTH}
     ranks, covered, statuses = {}, Counter(), Counter()
-    for seed, (alignment, truth) in enumerate(zip(alignments, truths, strict=True)):
-        result = jp.sample(alignment, "((a,b),(c,d));", model, priors=priors, ess=100, seed=seed, **options)
+    results = jp.sample_many(alignments, "((a,b),(c,d));", model, priors=priors, ess=100, **options)
+    for result, truth in zip(results, truths, strict=True):
         statuses[result.status] += 1
         draws = dict(result.draws)
         if result.branch_unit == "substitutions":
@@ -97,6 +98,24 @@ def calibrate(model, draw, count: int, sites: int, translated=(), **options) -> 
         )
 
 
+def times() -> None:
+    """What a user's run with the defaults costs, compiling included."""
+    for gene, model, options in (
+        ("globin", "M0", {}),
+        ("lysozyme", "M0", {}),
+        ("lysozyme", "M2a", {}),
+        ("lysozyme", "branch-site", {"foreground": "clade:Cgu/Can_colobus,Pne_langur"}),
+        ("globin", "M8", {}),
+    ):
+        began = time.perf_counter()
+        result = jp.sample(*jp.example(gene), model, **options)
+        seconds = time.perf_counter() - began
+        print(
+            f"| `{gene}` | {model} | {result.status} | {result.chains.evaluations:,} | {seconds:.0f} |",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    for check in sys.argv[1:] or ("bases", "codons"):
-        {"bases": bases, "codons": codons}[check]()
+    for check in sys.argv[1:] or ("bases", "codons", "times"):
+        {"bases": bases, "codons": codons, "times": times}[check]()

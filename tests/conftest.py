@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -17,6 +18,8 @@ if not find_spec("jax_plugins"):
     os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
 # Without bytecode, each command that a test starts would compile the package's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# As in the command, since looking for garbage among JAX's objects would take a tenth of the time.
+gc.set_threshold(200_000)
 SHARED = Path(__file__).parents[2] / "shared"
 
 

@@ -5,6 +5,7 @@ import pytest
 from nbclient import NotebookClient
 
 
+@pytest.mark.notebook
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb")), ids=lambda p: p.stem

@@ -92,14 +92,16 @@ def device_name() -> str:
     return jax.devices()[0].device_kind
 
 
-@cache
 def compiler_options(level: int = 1) -> dict[str, Any]:
     """Return XLA's options.
 
     `level` is LLVM's: 2 is slower to compile than 1, and our loops gain nothing.
     """
-    if on_accelerator():
-        return {}
+    return {} if on_accelerator() else _cpu_options(level)
+
+
+@cache
+def _cpu_options(level: int) -> dict[str, Any]:
     options = {
         # Our steps take microseconds, so handing parts of one to another thread costs more than it saves.
         "xla_cpu_enable_concurrency_optimized_scheduler": False,

@@ -49,9 +49,12 @@ def with_progress(items: Iterable[Item], total: int, description: str) -> Iterab
 @contextmanager
 def while_busy(description: str) -> Iterator[None]:
     """Show a spinner on a terminal while the block runs."""
+    if not sys.stderr.isatty():
+        yield
+        return
     from rich.console import Console
 
-    with Console(stderr=True, quiet=not sys.stderr.isatty()).status(description):
+    with Console(stderr=True).status(description):
         yield
 
 

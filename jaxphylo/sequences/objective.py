@@ -62,12 +62,14 @@ def _most_steps(parts: Sequence[Patterns]) -> int:
 def bucketed_patterns(datasets: Sequence[Dataset], bound: BoundModel) -> list[Patterns]:
     """Pad the datasets' patterns to one bucket of shapes. Most genes on a tree share one."""
     parts = [_as_read(dataset.patterns()[0], bound) for dataset in datasets]
-    # A CPU pays for the padding once in each class of sites, so there a mixture's buckets start smaller.
-    roominess = 1 if bound.classes > 1 and not backend.on_accelerator() else 4
+    patterns = max(len(part.counts) for part in parts)
+    # Padding would be much of a CPU's work on a tiny gene, and it is paid for again in each class of sites.
+    is_tight = (patterns <= 64 or bound.classes > 1) and not backend.on_accelerator()
+    roominess = 1 if is_tight else 4
     symbols = bucket(max(np.shape(part.schedule.sets)[0] for part in parts), 64 * roominess)
     fewest_steps = max(roominess * datasets[0].branches // np.shape(parts[0].schedule.branches)[1], 16)
     steps = bucket(_most_steps(parts), fewest_steps)
-    count = bucket(max(len(part.counts) for part in parts), 128 * roominess)
+    count = bucket(patterns, 64 if is_tight else 512)
     return [pad_patterns(part, symbols, steps, count) for part in parts]
 
 

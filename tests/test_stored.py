@@ -14,6 +14,7 @@ from jaxphylo.io.journal import Journal
 from jaxphylo.structures.family.distances import Family
 from jaxphylo.structures.options import PairOptions
 from jaxphylo.sweeps.config import Config
+from jaxphylo.sweeps.folder import SweepFolder
 from jaxphylo.sweeps.run import Sweep
 
 STORED = Path(__file__).parent / "stored"
@@ -70,6 +71,22 @@ def test_an_earlier_releases_jobs_are_done_again_when_a_sweep_goes_on(tmp_path, 
     run = Sweep(Config.read(config, changes=changes))
     with run.kept_in(folder, force):
         assert len(run.todo) == jobs
+
+
+def test_a_sweep_opens_though_its_release_kept_no_digest_of_a_donor(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.fasta").write_text(jp.example()[0].fasta())
+    config = Config(
+        {"files": "example:globin", "options": {"donors": ["mine.fasta"]}}, str(tmp_path / "configs")
+    )
+    SweepFolder(tmp_path, config, [], False, False)
+    manifest = json.loads(Path("sweep.json").read_text())
+    manifest["inputs"]["mine.fasta"] = ""
+    Path("sweep.json").write_text(json.dumps(manifest))
+    SweepFolder(tmp_path, config, [], False, False)
+    Path("mine.fasta").write_text(jp.example("lysozyme")[0].fasta())
+    with pytest.raises(jp.InputError, match="other inputs: the donors"):
+        SweepFolder(tmp_path, config, [], False, False)
 
 
 def test_a_sweep_of_format_1_goes_on_under_the_model_with_which_it_began(tmp_path):

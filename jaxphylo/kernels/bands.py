@@ -80,10 +80,14 @@ def along_band(first: Table, second: Table, band: Band) -> tuple[ByLane, ByCell]
 
 
 def bilinear_forms(
-    forms: Float[Array, "classes used used"], rows: ByLane, cells: ByCell
+    forms: Float[Array, "classes used used"], rows: ByLane, cells: ByCell, reverse_only: bool = True
 ) -> Float[Array, "blocks block classes lanes"]:
-    """Compute rowᵀ @ form @ cell for each form and cell, in the leading features. `cells` are constants."""
-    return _weighted_sums(jnp.einsum("cij,bil->bcjl", forms, rows[:, : forms.shape[1]]), cells)
+    """Compute rowᵀ @ form @ cell for each form and cell, in the leading features. `cells` are constants.
+
+    With `reverse_only` its gradient is quicker, but it has no forward-mode derivative.
+    """
+    weighted_sums = _weighted_sums if reverse_only else _weighted_sums.fun
+    return weighted_sums(jnp.einsum("cij,bil->bcjl", forms, rows[:, : forms.shape[1]]), cells)
 
 
 @jax.custom_vjp

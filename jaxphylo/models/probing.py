@@ -109,9 +109,7 @@ def probe(
                 _check_values(name, space, at_end, where)
 
     is_linear = np.array([each.transform == "linear" for each in layout.coordinates], bool)
-    units = np.ones(len(start))
-    for index in np.flatnonzero(is_linear).tolist():
-        units[index] = _unit(sample, layout, start, index)
+    units = _units(sample, layout, start)
 
     # A start may hide what the function is like, by being all ones, or the null value at the end of a range.
     jitter = random.uniform(0.05, 0.2, len(start)) * units
@@ -146,24 +144,44 @@ def probe(
     )
 
 
-def _unit(sample: Callable[[np.ndarray], _Sample], layout: Layout, start: np.ndarray, index: int) -> float:
-    """Find the power of ten over which a signed entry changes some rate or frequency severalfold."""
-    at_start, low, high = sample(start), layout.low[index], layout.high[index]
-    side = 1 if high - start[index] > start[index] - low else -1
+def _units(sample: Callable[[np.ndarray], _Sample], layout: Layout, start: np.ndarray) -> np.ndarray:
+    """Find the power of ten over which each signed entry changes some rate or frequency severalfold."""
+    at_start, units = sample(start), np.ones(len(start))
+    sides = np.where(layout.high - start > start - layout.low, 1, -1)
+
+    def effect(steps: np.ndarray) -> float:
+        """Return the largest proportional change. A rate near zero is measured against the others."""
+        moved = sample(np.clip(start + sides * steps, layout.low, layout.high))
+        changes = [
+            np.max(np.abs(new - old) / np.maximum(old, 0.01 * old[old > 0].mean()))
+            for new, old in zip(moved[:2], at_start[:2], strict=True)
+        ]
+        return float(np.nan_to_num(np.max(changes), nan=np.inf))
+
+    for index, each in enumerate(layout.coordinates):
+        if each.transform == "linear":
+            units[index] = _unit(effect, 1.0 * (np.arange(len(start)) == index))
+    # In a product of small starts each entry seems weak, until they move together.
+    steps = np.where(units > 1, units / 10, 0)
+    apart = sum(np.log1p(effect(each)) for each in np.diag(steps)[units > 1])
+    if steps.any() and np.log1p(effect(steps)) > 2 * apart:
+        return np.minimum(units, 1)
+    return units
+
+
+def _unit(effect: Callable[[np.ndarray], float], direction: np.ndarray) -> float:
+    """Find one entry's unit, from the effects of steps in its direction."""
 
     def is_noticed(power: int) -> bool:
-        moved = sample(with_coordinate(start, index, np.clip(start + side * 10.0 ** (power - 1), low, high)))
-        # A rate that starts at about zero is measured against the others.
-        return not all(
-            (np.abs(new - old) < NOTICEABLE * np.maximum(old, 0.01 * old[old > 0].mean())).all()
-            for new, old in zip(moved[:2], at_start[:2], strict=True)
-        )
+        return effect(direction * 10.0 ** (power - 1)) >= NOTICEABLE
 
     if is_noticed(-2):
         return 10.0 ** next((power for power in range(-2, -12, -1) if not is_noticed(power - 1)), 0)
     if is_noticed(1):  # Within tenfold of 1 is near enough for the optimiser.
         return 1.0
-    return 10.0 ** next(filter(is_noticed, range(2, 9)), 0)
+    unit = 10.0 ** next(filter(is_noticed, range(2, 9)), 0)
+    # An effect that grows much faster than the step is that of a start on a plateau.
+    return unit if effect(direction * unit / 10) <= 20 * effect(direction * unit / 100) else 1.0
 
 
 def diameter(rates: Float[np.ndarray, "states states"]) -> int:

@@ -151,12 +151,10 @@ class TreeSearch(GeneAnalysis):
 
     headline = ("wrong_splits", "tree_length")
 
-    def _options(self, values: TomlTable) -> Options:
-        if values.get("fix_branches"):
-            raise InputError("A tree search has no branch lengths to fix. Drop --fix-branches, or use fit.")
-        return super()._options(values)
-
     def rows(self, data: JobData) -> Plan[list[Record]]:
+        # Not refused with the config, since a stored sweep that has it must still open.
+        if self.options.fix_branches:
+            raise InputError("A tree search has no lengths to fix. Drop options.fix_branches, or use fit.")
         result = (yield from search_tree(*self.gene(data))).result
         return [_fit_row(result) | _tree_error(result.tree, data)]
 

@@ -23,6 +23,15 @@ def _succeeded(record: Record) -> bool:
     return all(row["status"] != "failed" for row in record["rows"])
 
 
+def _without_blank_donors(manifest: Record, config: Config) -> Record:
+    """Leave out the empty digest that releases up to 0.4.0 stored for a donor in the working folder."""
+    if "inputs" not in manifest:
+        return manifest
+    files = set(config.files.values())
+    inputs = {name: digest for name, digest in manifest["inputs"].items() if digest or name in files}
+    return manifest | {"inputs": inputs}
+
+
 def _known_inputs(manifest: Record) -> dict[str, str]:
     return manifest.get("dropped_inputs", {}) | manifest.get("inputs", {})
 
@@ -38,7 +47,7 @@ class SweepFolder:
         self.path, self._outputs = folder, outputs
         inputs = input_digests(config)
         manifest = {"format": FORMAT, "identity": config.identity, "inputs": inputs, "outputs": outputs}
-        stored = self._stored_manifest()
+        stored = _without_blank_donors(self._stored_manifest(), config)
         own = Journal(folder / JOBS / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl", "jobs", JOBS_FORMAT)
         version = stored.get("version", UNMARKED_VERSIONS)
         self._make_store = lambda: Store(own, self._journals, _succeeded, version)

@@ -159,6 +159,21 @@ def test_a_signed_parameter_of_any_size_has_the_same_optimum_and_interval(k80, s
     assert result.lnL - at_end.lnL == pytest.approx(1.92, abs=0.03)
 
 
+@pytest.mark.parametrize(
+    ("starts", "ratio"),
+    [
+        ({"a": 0.001, "b": 0.001}, lambda p: jnp.exp(p["a"] * p["b"])),
+        ({"x": 5}, lambda p: 1.5 + 18 * jax.nn.sigmoid(p["x"])),
+    ],
+    ids=["product", "sigmoid"],
+)
+def test_a_signed_parameter_that_starts_where_it_is_flat_is_not_taken_for_a_large_one(k80, starts, ratio):
+    parameters = {name: jp.Parameter(start, -np.inf, np.inf) for name, start in starts.items()}
+    model = jp.RateModel(BASES, parameters, lambda p: (jnp.where(IS_TRANSITION, ratio(p), 1), EQUAL))
+    assert set(model.properties.units.values()) == {1}
+    assert jp.fit(GLOBIN, TREE, model, se="none").lnL == pytest.approx(k80.lnL, abs=1e-3)
+
+
 def test_a_likelihood_takes_a_signed_parameter_at_its_own_size():
     model, tree = (
         signed(1e3, jp.Parameter(500, -1e4, 1e4)),

@@ -103,6 +103,17 @@ def test_the_log_posterior_has_two_derivatives_and_starts_at_its_mode():
     assert abs(first) < 0.2 * np.sqrt(-second)
 
 
+def test_a_fixed_alignments_log_posterior_has_a_forward_derivative(result):
+    function, params = jp.log_posterior(ALPHA, BETA, [result.alignment])
+
+    def at(log_t):
+        return function(params | {"log_t": log_t})[0]
+
+    start = params["log_t"] + 0.5
+    slope = float(at(start + 1e-5) - at(start - 1e-5)) / 2e-5
+    assert float(jax.jvp(at, (start,), (1.0,))[1]) == pytest.approx(slope, rel=1e-5)
+
+
 def test_a_reversed_chain_with_another_sequence_is_unrelated():
     letters = "".join(np.random.default_rng(0).permutation(list(WORM.sequence)))
     found = jp.align(

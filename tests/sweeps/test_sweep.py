@@ -153,6 +153,11 @@ def test_files_may_fail_alone_and_a_folder_refuses_other_inputs_or_configs(tmp_p
     assert (jp.sweep(config, out, force=True).notes, stored(out)) == ((), 2)
 
 
+def test_a_tree_search_with_fixed_branches_fails_each_job():
+    (row,) = jp.sweep({"analysis": "tree", "files": "example:globin", "options": {"fix_branches": True}}).rows
+    assert row["status"] == "failed" and "Drop options.fix_branches" in row["message"]
+
+
 def test_changes_take_what_a_config_takes(tmp_path):
     changes = {"folder": tmp_path, "grid": {"simulate": {"taxa": range(4, 6)}}}
     assert len(Sweep(Config.read({"simulate": {}}, changes=changes)).todo) == 2
@@ -186,10 +191,6 @@ def test_a_crash_is_a_row_and_is_tried_again(config, tmp_path, monkeypatch):
         ({"files": "*.nothing"}, "no file"),
         ({"simulate": {}, "options": {"fix_branches": "false"}}, "without quotes"),
         ({}, "no data"),
-        (
-            {"analysis": "tree", "simulate": {}, "options": {"fix_branches": True}},
-            r"Drop options\.fix_branches",
-        ),
         ({"simulate": {"parameters": {"omga": 1}}}, r"simulate\.parameters omga"),
     ],
 )

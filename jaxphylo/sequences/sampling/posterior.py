@@ -35,7 +35,8 @@ from jaxphylo.sequences.sampling.result import SampleResult
 TOTALS = {TREE_LENGTH: Unit.SUBSTITUTIONS, "dN": Unit.DN, "dS": Unit.DS}
 # The names that the results' tables use for other things than a model's parameters.
 RESERVED = re.compile(r"chain|draw|divergences|branch_lengths|branch\d+")
-# A tree's length gets a note if this proportion of its draws are so many times its lower quartile.
+# A tree's length gets a note if this proportion of its draws are over 1 and so many times its lower
+# quartile.
 NOTABLE, LONG_TAIL = 0.005, 5.0
 
 
@@ -212,7 +213,7 @@ def _notes_on_tail(tree_length: Summary, draws: Draws) -> list[str]:
     """Say so if the likelihood is level enough for the prior to decide the tree length's upper end."""
     if tree_length.undetermined:
         return []
-    if np.mean(draws > LONG_TAIL * np.quantile(draws, 0.25)) < NOTABLE:
+    if np.mean(draws > max(LONG_TAIL * np.quantile(draws, 0.25), 1)) < NOTABLE:
         return []
     return [
         "The tree could be much longer than its estimate, and only the prior limits it. Give a "

@@ -56,7 +56,7 @@ def infer_pair(
         result,
         seconds={
             "compile": seconds_compiling() - compiling,
-            "warmup": working_clock() - began - sampling,
+            "warmup": max(working_clock() - began - sampling, 0),
             "sampling": sampling,
         },
         notes=(

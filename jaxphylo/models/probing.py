@@ -109,7 +109,7 @@ def probe(
                 _check_values(name, space, at_end, where)
 
     is_linear = np.array([each.transform == "linear" for each in layout.coordinates], bool)
-    units = _units(sample, layout, start)
+    units = _units(sample, layout, start, at_start, np.flatnonzero(is_linear).tolist())
 
     # A start may hide what the function is like, by being all ones, or the null value at the end of a range.
     jitter = random.uniform(0.05, 0.2, len(start)) * units
@@ -144,9 +144,15 @@ def probe(
     )
 
 
-def _units(sample: Callable[[np.ndarray], _Sample], layout: Layout, start: np.ndarray) -> np.ndarray:
+def _units(
+    sample: Callable[[np.ndarray], _Sample],
+    layout: Layout,
+    start: np.ndarray,
+    at_start: _Sample,
+    signed: list[int],
+) -> np.ndarray:
     """Find the power of ten over which each signed entry changes some rate or frequency severalfold."""
-    at_start, units = sample(start), np.ones(len(start))
+    units = np.ones(len(start))
     sides = np.where(layout.high - start > start - layout.low, 1, -1)
 
     def effect(steps: np.ndarray) -> float:
@@ -158,12 +164,14 @@ def _units(sample: Callable[[np.ndarray], _Sample], layout: Layout, start: np.nd
         ]
         return float(np.nan_to_num(np.max(changes), nan=np.inf))
 
-    for index, each in enumerate(layout.coordinates):
-        if each.transform == "linear":
-            units[index] = _unit(effect, 1.0 * (np.arange(len(start)) == index))
+    def direction(index: int) -> np.ndarray:
+        return with_coordinate(np.zeros(len(start)), index, 1.0)
+
+    for index in signed:
+        units[index] = _unit(effect, direction(index))
     # In a product of small starts each entry seems weak, until they move together.
     steps = np.where(units > 1, units / 10, 0)
-    apart = sum(np.log1p(effect(each)) for each in np.diag(steps)[units > 1])
+    apart = sum(np.log1p(effect(steps * direction(index))) for index in signed if steps[index])
     if steps.any() and np.log1p(effect(steps)) > 2 * apart:
         return np.minimum(units, 1)
     return units

@@ -8,6 +8,7 @@ times.
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +16,10 @@ from scipy.stats import chisquare
 
 import jaxphylo as jp
 from jaxphylo.inference.mcmc import sampler
+from jaxphylo.runtime.scheduler import in_order
+from jaxphylo.sequences.inputs import stream_genes
+from jaxphylo.sequences.options import Options
+from jaxphylo.sequences.sampling.posterior import Sampling, sample_gene
 
 RANKS = 5
 # Only a few draws are ranked, so the runs may stop much sooner than they would for a user.
@@ -66,8 +71,8 @@ def codons(count: int = 60) -> None:
 
 def calibrate(model, draw, count: int, sites: int, translated=(), **options) -> None:
     """Print the χ² test of the ranks, and how often the central 95% of the draws has the true value."""
-    random, truths, alignments = np.random.default_rng(1), [], []
-    for seed in range(count):
+    random, truths, alignments = np.random.default_rng(2), [], []
+    for seed in range(1000, 1000 + count):
         truth, length = draw(random), random.gamma(TREE_LENGTH[0], 1 / TREE_LENGTH[1])
         a, b, c, d, inner = length * random.dirichlet(np.ones(5))
         tree = f"((a:{a},b:{b}):{inner / 2},(c:{c},d:{d}):{inner / 2});"
@@ -76,9 +81,9 @@ def calibrate(model, draw, count: int, sites: int, translated=(), **options) -> 
         alignments.append(made.alignment.translate(rows=translated) if translated else made.alignment)
         truths.append(truth | {"tree_length": length, "branch a": a, "branch d": d, "inner branch": inner})
 
-    began, priors = time.process_time(), {"tree_length": TREE_LENGTH}
+    began = time.process_time()
     ranks, covered, statuses = {}, Counter(), Counter()
-    results = jp.sample_many(alignments, "((a,b),(c,d));", model, priors=priors, ess=100, **options)
+    results = sample_independently(alignments, Options(model=model, **options))
     for result, truth in zip(results, truths, strict=True):
         statuses[result.status] += 1
         draws = dict(result.draws)
@@ -96,6 +101,16 @@ def calibrate(model, draw, count: int, sites: int, translated=(), **options) -> 
         print(
             f"| {name} | {len(ranks[name])} | {p:.2f} | {covered[name] / len(ranks[name]):.1%} |", flush=True
         )
+
+
+def sample_independently(alignments, options: Options):
+    """`sample_many`, but with a seed for each replicate: the test of the ranks takes them as independent."""
+    sampling, seeds = Sampling({"tree_length": TREE_LENGTH}, chains=4, ess=100), iter(range(len(alignments)))
+
+    def analyse(gene):
+        return sample_gene(gene, replace(options, seed=next(seeds)), sampling)
+
+    return in_order(stream_genes(analyse, alignments, "((a,b),(c,d));", options))
 
 
 def times() -> None:

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -211,6 +212,23 @@ def hyphy_mg94(alignment: Alignment, tree: Tree, folder: Path, code: int = 1) ->
             frequencies,
         )
     return optima
+
+
+def hyphy(method: str, alignment: Alignment, tree: Tree, folder: Path, *options: object) -> dict:
+    """Run one of HyPhy's tests on one core, and return its JSON with the processor time as `seconds`.
+
+    Sequence n is named tn, and the tree's labelled branches are {Test}. A finished run is not repeated.
+    """
+    if not (clock := folder / "seconds").exists():
+        _write_inputs(alignment, tree, folder)
+        blank = replace(tree, lengths=np.full(len(tree.parents), np.nan))
+        (folder / "in.nwk").write_text(_plain_names(alignment, blank, True)[1].replace(" #1", "{Test}"))
+        files = ["--alignment", folder / "in.fasta", "--tree", folder / "in.nwk"]
+        command = [*HYPHY, method, *files, "--output", folder / "out.json", *options]
+        run = timed(command, folder)
+        (folder / "out.txt").write_text(run.output)
+        clock.write_text(str(run.cpu_seconds))
+    return json.loads((folder / "out.json").read_text()) | {"seconds": float(clock.read_text())}
 
 
 def structural_alignment(peer: str, pair: tuple[Protein, Protein]) -> tuple[str, ...]:

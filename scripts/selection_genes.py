@@ -12,6 +12,7 @@ from jaxphylo.core.tree import Tree
 
 NAMES = ("lysozymeSmall", "abglobin", "HIVenvSweden", "ECP_EDN_15.nuc", "CD2", "bglobin.nex")
 GENES = [next(gene for gene in SINGLE_GENES if gene.path.name.startswith(name)) for name in NAMES]
+LYSIN = next(gene for gene in SINGLE_GENES if gene.path.name == "lysin.nuc")
 PRIMATE_LENGTHS = DATA / "batch-primates331" / "codeml_M0_tree__unrooted_tree__F3X4.tre"
 CONTROLS = {
     "M1a": {"NSsites": 1},
@@ -34,3 +35,11 @@ def with_foreground(gene: Gene) -> tuple[Alignment, Tree]:
     chosen = np.abs(tree.clades().mean(1) - 0.5).argmin()
     labels = tuple("1" if node == chosen else "" for node in range(len(tree.names)))
     return alignment, replace(tree, labels=labels, lengths=np.full(len(labels), np.nan))
+
+
+def with_clade(gene: Gene) -> tuple[Alignment, Tree]:
+    """The same, with all the branches below that one labelled too."""
+    alignment, tree = with_foreground(gene)
+    clades = tree.clades()
+    inside = (clades <= clades[tree.labels.index("1")]).all(1)
+    return alignment, replace(tree, labels=tuple("1" if each else "" for each in inside))

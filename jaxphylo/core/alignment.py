@@ -122,6 +122,13 @@ class Alignment:
             texts[row], kinds[row] = protein.tobytes().decode(), "protein"
         return replace(self, rows=tuple(texts), kinds=tuple(kinds), as_written=(), notes=self.notes + notes)
 
+    def sites_of(self, row: int) -> list[str]:
+        """Split one sequence into its codons, amino acids or rotamers."""
+        text = self.rows[row]
+        if self.kinds[row] == "nucleotides":
+            return [text[at : at + 3] for at in range(0, len(text), 3)]
+        return text.split() if " " in text else list(text)
+
     def fasta(self) -> str:
         """Write FASTA text, with each sequence on one line."""
         return "".join(f">{name}\n{row}\n" for name, row in zip(self.names, self.rows, strict=True))

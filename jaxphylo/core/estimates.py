@@ -1,11 +1,11 @@
-"""Parameter estimates and per-site posteriors, as plain values."""
+"""Parameter estimates, and what is found at each site, as plain values."""
 
 import math
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxphylo.core.status import Record
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+# The posterior probability of ω > 1 from which a site is listed, and the p value under which a tested one is.
+LIKELY, SITE_LEVEL = 0.95, 0.05
 _SITE_COLUMNS = ("probability", "omega", "omega_sd")
 
 
@@ -64,6 +66,11 @@ class Sites:
         probability, omega, omega_sd = (np.array([row[key] for row in rows]) for key in _SITE_COLUMNS)
         return cls(probability, omega, omega_sd, "".join(row["residue"] for row in rows))
 
+    @property
+    def selected(self) -> Bool[np.ndarray, " sites"]:
+        """The sites with P(ω > 1) of 0.95 or more."""
+        return self.probability >= LIKELY
+
     def rows(self) -> list[Record]:
         """Return a record for each site, numbered from 1."""
         values = np.column_stack([self.probability, self.omega, self.omega_sd]).round(5).tolist()
@@ -76,3 +83,52 @@ class Sites:
         from pandas import DataFrame
 
         return DataFrame(self.rows())
+
+
+@dataclass(frozen=True, eq=False)
+class SiteTests:
+    """Each site's own test, as `columns` by name, with the first sequence's amino acids."""
+
+    columns: dict[str, Float[np.ndarray, " sites"]]
+    residues: str
+
+    @classmethod
+    def from_rows(cls, rows: list[Record]) -> "SiteTests":
+        """Rebuild the sites from what `rows` returned."""
+        names = [name for name in rows[0] if name not in ("site", "residue")]
+        columns = {name: np.array([row[name] for row in rows]) for name in names}
+        return cls(columns, "".join(row["residue"] for row in rows))
+
+    @property
+    def weaker_p(self) -> Float[np.ndarray, " sites"]:
+        """The larger of each site's p values, if the gene was tested twice."""
+        return np.maximum(self.columns["p"], self.columns.get("robust_p", 0))
+
+    @property
+    def selected(self) -> Bool[np.ndarray, " sites"]:
+        """The sites at which β exceeds α, with p under 0.05 in each test."""
+        return (self.columns["beta"] > self.columns["alpha"]) & (self.weaker_p < SITE_LEVEL)
+
+    def rows(self) -> list[Record]:
+        """Return a record for each site, numbered from 1."""
+        values = np.column_stack(list(self.columns.values())).tolist()
+        return [
+            {"site": site, "residue": residue} | dict(zip(self.columns, row, strict=True))
+            for site, (residue, row) in enumerate(zip(self.residues, values, strict=True), 1)
+        ]
+
+    def to_frame(self) -> "DataFrame":
+        from pandas import DataFrame
+
+        return DataFrame(self.rows())
+
+
+class Stretch(NamedTuple):
+    """Sites from `first` to `last`, numbered from 1, in some sequences."""
+
+    sequences: tuple[str, ...]
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"{','.join(self.sequences)}:{self.first}-{self.last}"

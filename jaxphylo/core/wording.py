@@ -17,7 +17,8 @@ def naming(source: str) -> Iterator[None]:
 
 def counted(count: int, noun: str) -> str:
     """Write a count with its noun: '1 sequence', '3,000 sequences'."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def quoted(text: str, limit: int = 80) -> str:

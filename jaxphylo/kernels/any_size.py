@@ -32,6 +32,8 @@ from jaxphylo.kernels.transitions import (
 
 # Transition matrices that are computed together, and patterns that are combined at the root together.
 CHUNK, BLOCK = 16, 128
+# A part of a mixture with less weight than this is one that the model leaves out.
+NO_WEIGHT = 1e-18
 
 
 class Capacity(NamedTuple):
@@ -55,15 +57,15 @@ class Capacity(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """Each distinct (ω, rate class, branch) has a slot for its transition matrix.
+    """Each distinct (mixture of ω, rate class, branch) has a slot for its transition matrix.
 
-    Those of ω number m fill the chunks from `first_chunks[m]` up to the next ω's. In class c, branch b is in
+    Those of mixture m fill the chunks from `first_chunks[m]` up to the next one's. In class c, branch b is in
     slot `of_branch[c * branches + b]`. Padding has branch 0, whose time is zero.
     """
 
     nonsynonymous: Bool[Reals, "states states"]
-    sizes: Int[Reals, "5"]  # the numbers of ω, of classes and of branches; the fewest terms and halvings
-    first_chunks: Int[Reals, " omegas"]
+    sizes: Int[Reals, "6"]  # the numbers of ω, classes and branches; the fewest terms and halvings; the parts
+    first_chunks: Int[Reals, " mixtures"]
     sources: Int[Reals, "chunks 2 chunk"]  # each slot's branch and rate class
     of_branch: Int[Reals, " slots"]
 
@@ -81,7 +83,8 @@ def assign_slots(where: OmegaMap, rate_classes: int, branches: int, fewest_terms
     slot_of_key = np.arange(len(distinct)) + (first_chunks[:-1] * CHUNK - np.cumsum(counts) + counts)[omega]
     sources = np.zeros((2, first_chunks[-1] * CHUNK), int)
     sources[:, slot_of_key] = np.divmod(source, branches)[::-1]
-    sizes = np.array([len(counts), len(choice) * rate_classes, branches, fewest_terms, where.fewest_halvings])
+    parts, classes = len(where.parts), len(choice) * rate_classes
+    sizes = np.array([len(counts) * parts, classes, branches, fewest_terms, where.fewest_halvings, parts])
     numbers = (sizes, first_chunks, sources.reshape(2, -1, CHUNK).swapaxes(0, 1), slot_of_key[key_of_branch])
     return Slots(where.nonsynonymous, *(each.astype(np.int32) for each in numbers))
 
@@ -149,12 +152,15 @@ def evaluate(
 ) -> tuple[Workspace, Evaluation]:
     """Compute lnL, and its gradient in the process if `with_gradient` is 1 and not 0."""
     process, slots, patterns = jax.tree.map(jnp.asarray, (process, slots, patterns))
-    workspace, powers = _fill_transitions(workspace, process, slots)
+    longest = (take(process.times, slots.sources[:, 0]) * take(process.site_rates, slots.sources[:, 1])).max(
+        1
+    )
+    workspace, powers = _fill_transitions(workspace, process, slots, longest)
     workspace, by_pattern = _prune_classes(workspace, process, slots, patterns)
     workspace, gradient = _differentiate_classes(
         workspace, process, slots, patterns, by_pattern, with_gradient
     )
-    gradient = _differentiate_transitions(gradient, workspace, process, slots, powers, with_gradient)
+    gradient = _differentiate_transitions(gradient, workspace, process, slots, longest, powers, with_gradient)
     return workspace, Evaluation(
         jnp.where(patterns.counts > 0, by_pattern, 0) @ patterns.counts, by_pattern, gradient
     )
@@ -164,35 +170,48 @@ def _uniformised(rates: Reals, omega: Array, slots: Slots) -> tuple[Array, Array
     return uniformise(with_omega(rates, slots.nonsynonymous, omega))
 
 
-def _terms(fastest: Array, process: Process, slots: Slots) -> Int[Array, ""]:
-    """Count the terms of the series that the longest branch needs in the fastest class."""
-    return jnp.maximum(terms_needed(fastest * process.times.max() * process.site_rates.max()), slots.sizes[3])
-
-
-def _chunk(
-    powers: Powers, times: Reals, site_rates: Reals, fastest: Array, slots: Slots, chunk: Array
-) -> Array:
-    """Compute one chunk of transition matrices."""
-    branches, rate_classes = take(slots.sources, chunk)
-    return poisson_mixtures(
-        powers, fastest * take(times, branches) * take(site_rates, rate_classes), slots.sizes[4]
+def _extent(
+    index: Array, fastest: Array, process: Process, slots: Slots, longest: Float[Array, " chunks"]
+) -> tuple[Array, Array, Array]:
+    """Return one ω's first chunk, the end of its chunks, and the terms that its longest time needs."""
+    first, end = rows_from(slots.first_chunks, lax.div(index, slots.sizes[5]), 2)
+    is_needed = (take(process.part_weights, index) > NO_WEIGHT) | (lax.rem(index, slots.sizes[5]) == 0)
+    chunks = jnp.arange(len(longest))
+    terms = terms_needed(fastest * jnp.where((first <= chunks) & (chunks < end), longest, 0).max())
+    return (
+        first,
+        jnp.where(is_needed, end, first),
+        jnp.where(is_needed, jnp.maximum(terms, slots.sizes[3]), 1),
     )
 
 
-def _fill_transitions(workspace: Workspace, process: Process, slots: Slots) -> tuple[Workspace, Powers]:
+def _chunk(
+    powers: Powers, times: Reals, site_rates: Reals, weight: Array, fastest: Array, slots: Slots, chunk: Array
+) -> Array:
+    """Compute one part of a chunk of transition matrices."""
+    branches, rate_classes = take(slots.sources, chunk)
+    means = fastest * take(times, branches) * take(site_rates, rate_classes)
+    return poisson_mixtures(powers, means, weight, slots.sizes[4])
+
+
+def _fill_transitions(
+    workspace: Workspace, process: Process, slots: Slots, longest: Float[Array, " chunks"]
+) -> tuple[Workspace, Powers]:
     """Compute every slot's matrix and clear its gradient. Also return the powers of the last ω's matrix."""
 
     def one_omega(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         jump, fastest = _uniformised(process.rates, take(process.omegas, index), slots)
-        powers = fill_powers(carry[2], jump, _terms(fastest, process, slots))
+        first, end, terms = _extent(index, fastest, process, slots, longest)
+        powers, weight = fill_powers(carry[2], jump, terms), take(process.part_weights, index)
 
         def one_chunk(chunk: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            matrices = _chunk(powers, process.times, process.site_rates, fastest, slots, chunk)
+            matrices = _chunk(powers, process.times, process.site_rates, weight, fastest, slots, chunk)
+            earlier_parts = rows_from(carry[0], chunk * CHUNK, CHUNK)
+            matrices += jnp.where(lax.rem(index, slots.sizes[5]) > 0, earlier_parts, 0)
             return set_rows(carry[0], chunk * CHUNK, matrices), set_rows(
                 carry[1], chunk * CHUNK, jnp.zeros_like(matrices)
             )
 
-        first, end = rows_from(slots.first_chunks, index, 2)
         transitions, by_transitions = lax.fori_loop(first, end, one_chunk, carry[:2])
         return transitions, by_transitions, powers
 
@@ -288,32 +307,38 @@ def _differentiate_transitions(
     workspace: Workspace,
     process: Process,
     slots: Slots,
+    longest: Float[Array, " chunks"],
     last_powers: Powers,
     wanted: Array,
 ) -> Process:
-    """Add the gradient in the rates, ω and times, from that in the matrices. The last ω goes first."""
+    """Add the gradient in the rates, ω, their weights and the times, from that in the matrices. The last ω goes first."""
 
     def one_omega(done: Array, carry: tuple[Process, Powers]) -> tuple[Process, Powers]:
         (total, powers), index = carry, slots.sizes[0] - 1 - done
         inputs = (process.rates, take(process.omegas, index))
         jump, from_jump, fastest = jax.vjp(partial(_uniformised, slots=slots), *inputs, has_aux=True)
-        terms = _terms(fastest, process, slots)
-        powers = fill_powers(powers, jump, jnp.where(done > 0, terms, 0))
+        first, end, terms = _extent(index, fastest, process, slots, longest)
+        powers, weight = (
+            fill_powers(powers, jump, jnp.where(done > 0, terms, 0)),
+            take(process.part_weights, index),
+        )
 
-        def one_chunk(chunk: Array, totals: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def one_chunk(chunk: Array, totals: tuple[Array, ...]) -> tuple[Array, ...]:
             matrices = partial(_chunk, fastest=fastest, slots=slots, chunk=chunk)
-            _, pull_back = jax.vjp(matrices, powers, process.times, process.site_rates)
+            _, pull_back = jax.vjp(matrices, powers, process.times, process.site_rates, weight)
             return jax.tree.map(
                 jnp.add, totals, pull_back(rows_from(workspace.by_transitions, chunk * CHUNK, CHUNK))
             )
 
-        first, end = rows_from(slots.first_chunks, index, 2)
-        start = (jnp.zeros_like(powers), total.times, total.site_rates)
-        by_powers, by_times, by_site_rates = lax.fori_loop(first, end, one_chunk, start)
+        start = (jnp.zeros_like(powers), total.times, total.site_rates, jnp.zeros_like(weight))
+        by_powers, by_times, by_site_rates, by_weight = lax.fori_loop(first, end, one_chunk, start)
         by_rates, by_omega = from_jump(pull_back_powers(jump, powers, by_powers, terms))
-        by_omegas = add_rows(jnp.asarray(total.omegas), index, by_omega)
         total = total._replace(
-            rates=total.rates + by_rates, omegas=by_omegas, times=by_times, site_rates=by_site_rates
+            rates=total.rates + by_rates,
+            omegas=add_rows(jnp.asarray(total.omegas), index, by_omega),
+            part_weights=add_rows(jnp.asarray(total.part_weights), index, by_weight),
+            times=by_times,
+            site_rates=by_site_rates,
         )
         return total, powers
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxphylo.kernels.evolve import evolve_sites
@@ -30,6 +31,46 @@ class Block(NamedTuple):
     rows: Int[ArrayLike, "wanted patterns"]
 
 
+def _ends(block: Block) -> tuple[Float[Array, "classes wanted patterns states"], Array, Array]:
+    """Return the vectors above and below each wanted branch, and all the transition matrices.
+
+    Each class is weighted by its posterior, so that Σ above @ P @ below is 1.
+    """
+    transitions, weights = class_transitions(block.process, block.where), block.process.class_weights
+    ways = both_ways(transitions, block.process.frequencies, block.schedule, block.rows)
+    posteriors = jax.nn.softmax(ways.log_likelihoods + jnp.log(weights)[:, None], axis=0)
+    return posteriors[:, None, :, None] * ways.above, ways.below, transitions
+
+
+def independence() -> Callable[[Block], Float[Array, "wanted patterns"]]:
+    """Build the program for the likelihood if a branch's two sides were unrelated, over the fitted one."""
+
+    def program(block: Block) -> Array:
+        above, below, _ = _ends(block)
+        return (above.sum(-1) * (below @ block.process.frequencies)).sum(0)
+
+    return program
+
+
+def branch_ends() -> Callable[[tuple[Block, Array, Array]], tuple[Array, Array, Array]]:
+    """Build the program for the vectors at each branch's ends, under a model with one class of ω.
+
+    It also gives the likelihood with each of some ω on that branch, at given times, over the fitted one.
+    """
+
+    def program(arguments: tuple[Block, Array, Array]) -> tuple[Array, Array, Array]:
+        (block, omegas, times), (above, below, _) = arguments, _ends(arguments[0])
+        where = OmegaMap(block.where.nonsynonymous, np.zeros((1, 1), int), np.zeros(len(times), int), block.where.fewest_halvings)
+
+        def ratios(omega: Array) -> Array:
+            transitions = class_transitions(block.process._replace(omegas=omega[None], times=times), where)
+            return ((above @ transitions) * below).sum((0, 3))
+
+        return above, below, jax.lax.map(ratios, omegas)
+
+    return program
+
+
 def marginals(given_own: bool) -> Callable[[Block], Float[Array, "wanted patterns states"]]:
     """Build the program for each node's posterior.
 
@@ -37,11 +78,8 @@ def marginals(given_own: bool) -> Callable[[Block], Float[Array, "wanted pattern
     """
 
     def program(block: Block) -> Array:
-        transitions, weights = class_transitions(block.process, block.where), block.process.class_weights
-        ways = both_ways(transitions, block.process.frequencies, block.schedule, block.rows)
-        posteriors = jax.nn.softmax(ways.log_likelihoods + jnp.log(weights)[:, None], axis=0)
-        elsewhere = ways.above @ transitions[:, block.nodes + 1]
-        mixed = (posteriors[:, None, :, None] * elsewhere * (ways.below if given_own else 1)).sum(0)
+        above, below, transitions = _ends(block)
+        mixed = (above @ transitions[:, block.nodes + 1] * (below if given_own else 1)).sum(0)
         return mixed / jnp.maximum(mixed.sum(-1, keepdims=True), TINY)
 
     return program

@@ -22,28 +22,32 @@ class Process(NamedTuple):
     """All that depends on a model's parameters.
 
     `rates` is Q at ω = 1, unscaled and with a diagonal of zeros. A class of sites is a class of ω with a
-    class of rate, the rate varying fastest. In it, branch b has exp(Q(ω) × site_rate × times[b]).
+    class of rate, the rate varying fastest. In it, branch b has exp(Q(ω) × site_rate × times[b]). Where a
+    site draws its ω afresh on each branch, the branch has a sum of such parts, with their `part_weights`.
     """
 
     rates: Float[Reals, "states states"]
     frequencies: Float[Reals, " states"]
     omegas: Float[Reals, " omegas"]
+    part_weights: Float[Reals, " omegas"]
     site_rates: Float[Reals, " rate_classes"]
     class_weights: Float[Reals, " classes"]
     times: Float[Reals, " branches"]
 
 
 class OmegaMap(NamedTuple):
-    """Where each ω acts: class k has `omegas[choice[k, groups[b]]]` on branch b, for these changes.
+    """Where each ω acts: class k has mixture `choice[k, groups[b]]` on branch b, for these changes.
 
-    Every time is halved at least `fewest_halvings` times, so that exp(Qt) reaches a sparse matrix's far
-    states.
+    The values of ω are listed mixture by mixture, each with one for each of the `parts`, of which most models
+    have only one. Every time is halved at least `fewest_halvings` times, so that exp(Qt) reaches a sparse
+    matrix's far states.
     """
 
     nonsynonymous: Bool[Reals, "states states"]
     choice: Int[Reals, "omega_classes groups"]
     groups: Int[Reals, " branches"]
     fewest_halvings: Int[Reals, ""] = np.zeros((), np.int32)
+    parts: Int[Reals, " parts"] = np.zeros(1, np.int32)
 
 
 def with_omega(rates: ArrayLike, nonsynonymous: ArrayLike, omega: ArrayLike) -> Float[Array, "states states"]:
@@ -52,7 +56,19 @@ def with_omega(rates: ArrayLike, nonsynonymous: ArrayLike, omega: ArrayLike) -> 
 
 def class_transitions(process: Process, where: OmegaMap) -> Float[Array, "classes branches states states"]:
     """Compute the transition matrix of each branch in each class of sites."""
-    omegas, times = jnp.asarray(process.omegas), jnp.asarray(process.times)[:, None] * process.site_rates
+    if len(where.parts) == 1:
+        return jax.lax.collapse(_part_transitions(jnp.asarray(process.omegas), process, where), 0, 2)
+    omegas, weights = (jnp.reshape(each, (-1, len(where.parts))).T for each in process[2:4])
+    by_part = jax.vmap(_part_transitions, (0, None, None))(omegas, process, where)
+    weights = weights[:, jnp.asarray(where.choice)[:, where.groups]]
+    return jax.lax.collapse((by_part * weights[:, :, None, :, None, None]).sum(0), 0, 2)
+
+
+def _part_transitions(
+    omegas: Float[Array, " mixtures"], process: Process, where: OmegaMap
+) -> Float[Array, "omega_classes rate_classes branches states states"]:
+    """Compute the same for one part of each mixture."""
+    times = jnp.asarray(process.times)[:, None] * process.site_rates
     choice = jnp.asarray(where.choice)[:, where.groups]
 
     def matrices(omega: Array, times: Array) -> Array:
@@ -62,15 +78,13 @@ def class_transitions(process: Process, where: OmegaMap) -> Float[Array, "classe
         return flat.reshape(*times.shape, *flat.shape[1:])
 
     if where.choice.shape[1] == 1:
-        by_class = jax.vmap(matrices, (0, None))(omegas[choice[:, 0]], times.T)
-    elif len(omegas) > MOST_SHARED_OMEGAS and len(choice) == 1:
-        by_class = jax.vmap(matrices, out_axes=1)(omegas[choice[0]], times)[None]
-    else:
-        # An ω of 999 on one branch must not make every branch pay for its squarings.
-        used = (choice == np.arange(len(omegas))[:, None, None]).any(1)
-        by_omega = jax.vmap(matrices)(omegas, times * used[..., None])
-        by_class = by_omega[choice, np.arange(len(times))].swapaxes(1, 2)
-    return jax.lax.collapse(by_class, 0, 2)
+        return jax.vmap(matrices, (0, None))(omegas[choice[:, 0]], times.T)
+    if len(omegas) > MOST_SHARED_OMEGAS and len(choice) == 1:
+        return jax.vmap(matrices, out_axes=1)(omegas[choice[0]], times)[None]
+    # An ω of 999 on one branch must not make every branch pay for its squarings.
+    used = (choice == np.arange(len(omegas))[:, None, None]).any(1)
+    by_omega = jax.vmap(matrices)(omegas, times * used[..., None])
+    return by_omega[choice, np.arange(len(times))].swapaxes(1, 2)
 
 
 def pattern_log_likelihoods(

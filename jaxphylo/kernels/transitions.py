@@ -33,7 +33,7 @@ def transition_matrices(
 ) -> Matrices:
     """Compute exp(Qt) for each t. The diagonal of `rates` is ignored."""
     jump, fastest = uniformise(rates)
-    return poisson_mixtures(_powers(jump), fastest * times, fewest_halvings)
+    return poisson_mixtures(_powers(jump), fastest * times, jnp.ones((), rates.dtype), fewest_halvings)
 
 
 def uniformise(rates: Matrix) -> tuple[Matrix, Float[Array, ""]]:
@@ -89,10 +89,12 @@ _powers.defvjp(
 
 
 @jax.custom_vjp
-def poisson_mixtures(powers: Powers, means: Float[Array, " times"], fewest_halvings: ArrayLike) -> Matrices:
-    """Compute Σ Poisson(k; mean) Rᵏ for each mean. A large mean is halved, and its matrix squared."""
+def poisson_mixtures(
+    powers: Powers, means: Float[Array, " times"], factor: Float[Array, ""], fewest_halvings: ArrayLike
+) -> Matrices:
+    """Compute factor × Σ Poisson(k; mean) Rᵏ for each mean. A large mean is halved, and its matrix squared."""
     weights, halvings = _poisson_weights(means, fewest_halvings)
-    return _each_repeated(lambda power: power @ power, halvings, jnp.tensordot(weights, powers, 1))
+    return factor * _each_repeated(lambda power: power @ power, halvings, jnp.tensordot(weights, powers, 1))
 
 
 def _poisson_weights(
@@ -110,10 +112,10 @@ def _poisson_weights(
 
 
 def _mixtures_backward(
-    saved: tuple[Powers, Array, ArrayLike], by_matrices: Matrices
-) -> tuple[Powers, Array, None]:
-    """Turn a gradient in the matrices into ones in the powers and the means."""
-    powers, means, fewest_halvings = saved
+    saved: tuple[Powers, Array, Array, ArrayLike], by_matrices: Matrices
+) -> tuple[Powers, Array, Array, None]:
+    """Turn a gradient in the matrices into ones in the powers, the means and the factor."""
+    powers, means, factor, fewest_halvings = saved
     weights, halvings = _poisson_weights(means, fewest_halvings)
 
     # Powers of one matrix commute, so the chain rule may run forwards and store nothing.
@@ -128,11 +130,13 @@ def _mixtures_backward(
 
     by_matrices = repeat(longest(jnp.minimum(halvings, 1)), through_squarings, by_matrices)
     flat = by_matrices.reshape(len(means), -1)
-    by_weights = flat @ powers.reshape(TERMS, -1).T
+    by_weights = flat @ powers.reshape(TERMS, -1).T * jnp.exp2(-halvings.astype(means.dtype))[:, None]
     # The slope of Poisson(k) in its mean is Poisson(k − 1) − Poisson(k).
     slopes = jnp.pad(weights[:, :-1], ((0, 0), (1, 0))) - weights
-    by_means = (by_weights * slopes).sum(1) * jnp.exp2(-halvings.astype(means.dtype))
-    return matmul_transposed(weights, flat).reshape(powers.shape), by_means, None
+    by_means = factor * (by_weights * slopes).sum(1)
+    # A matrix is homogeneous in its weights, so by Euler's theorem it need not be computed again.
+    by_factor = (by_weights * weights).sum()
+    return matmul_transposed(factor * weights, flat).reshape(powers.shape), by_means, by_factor, None
 
 
 poisson_mixtures.defvjp(lambda *inputs: (poisson_mixtures.fun(*inputs), inputs), _mixtures_backward)

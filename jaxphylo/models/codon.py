@@ -1,18 +1,22 @@
 """Rate matrices of codons, at ω = 1. A model's distribution of ω then scales their nonsynonymous changes."""
 
+from copy import copy
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxphylo.core.states import AMINO_ACIDS, codon_space, protein_space
 from jaxphylo.models.nucleotide import BASES, IS_TRANSITION, KAPPA, exchangeabilities_against, symmetric
 from jaxphylo.models.parameters import Parameter, Params
-from jaxphylo.models.rate_model import CODON_SCHEMES, BuiltIn, Frequencies, RateModel, Rates
+from jaxphylo.models.rate_model import CODON_SCHEMES, BuiltIn, Frequencies, RateFunction, RateModel, Rates
 
 COUNTED_SCHEMES = tuple(scheme for scheme in CODON_SCHEMES if scheme != "free")
+DOUBLE = "double_changes"
 
 
 class Codons(NamedTuple):
@@ -149,3 +153,30 @@ def FMutSel(code: int = 1) -> RateModel:
 def FMutSel0(code: int = 1) -> RateModel:
     """Make Yang and Nielsen's (2008) mutation-selection model, with a fitness for each amino acid."""
     return _fmutsel("FMutSel0", code, codon_space(code).same_amino_acid, COUNTED_SCHEMES)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _WithDoubleChanges:
+    """A matrix's function, with changes of two bases at once in proportion to the new codon's frequency."""
+
+    function: RateFunction
+
+    def __call__(self, params: Params, given: Frequencies, constants: tuple[PyTree, Array]) -> Rates:
+        own = {name: value for name, value in params.items() if name != DOUBLE}
+        rates, frequencies = self.function(own, given, constants[0])
+        rates, doubles = jnp.where(constants[1] > 0, rates, 0), (constants[1] == 2) * frequencies
+        flux, double_flux = (frequencies @ each.sum(1) for each in (rates, doubles))
+        return rates + params[DOUBLE] * flux / (double_flux + 1e-100) * doubles, frequencies
+
+
+def with_double_changes(model: RateModel) -> RateModel:
+    """Add double changes to any codon matrix that has no parameter for them, as a ratio to its own changes."""
+    if model.parameters.keys() & {DOUBLE, "delta"}:
+        return model
+    other = copy(model)
+    other.properties = model.properties
+    other.function = _WithDoubleChanges(model.function)
+    other.constants = (model.constants, codons(model.space.code).differences)
+    other.parameters = model.parameters | {DOUBLE: Parameter(0.01, 0, 10, information=0.005)}
+    return other

@@ -1,4 +1,4 @@
-"""How ω varies among sites and branches, as codeml defines it.
+"""How ω varies among sites and branches, as codeml and HyPhy define it.
 
 A null model is its alternative with some coordinates fixed, so the two share one compiled program, and the
 null's optimum is a point of the alternative.
@@ -22,7 +22,18 @@ MOST_CLASSES = 20
 # Starts for the class of highest ω: its proportion and its ω.
 HIGHEST_CLASS = ((0.3, 1.3), (0.08, 3.0), (0.01, 10.0), (0.002, 60.0))
 
-Classes = tuple[Float[Array, " omegas"], Float[Array, " classes"]]
+# HyPhy's tests let ω grow without limit. By here lnL has long ceased to change.
+HIGHEST_EPISODIC = 1e6
+# The log odds of a class that a branch does not use, and which the kernel passes over.
+UNUSED = -46.0
+
+
+class Classes(NamedTuple):
+    """The values of ω and the classes' weights. If they are the parts of mixtures, also each one's weight."""
+
+    omegas: Float[Array, " omegas"]
+    weights: Float[Array, " classes"]
+    part_weights: Float[Array, " omegas"] | None = None
 
 
 class Current(NamedTuple):
@@ -49,18 +60,28 @@ class OmegaDistribution:
     groups: tuple[str, ...] = ("",)
     # Whether ω differs by the tree's labels, on one foreground, or on every branch.
     by_branch: Literal["labels", "foreground", "each"] | None = None
+    # The simpler model from whose optimum a fit starts.
+    starts_from: str = "M0"
+    # Whether it has no meaning without a foreground, if it uses the tree's labels.
+    needs_foreground: bool = True
 
     among_sites: ClassVar[bool] = True
-    # The simpler model from whose optimum a fit starts.
-    starts_from: ClassVar[str] = "M0"
     # The gain in lnL that a fit may still expect when it ends.
     tolerance: ClassVar[float] = 1e-5
     # Parameters that run to their bounds together.
     ridge: ClassVar[tuple[str, ...]] = ()
-    # Whether a table of each pattern's lnL over one ω covers the model.
-    has_surrogate: ClassVar[bool] = True
     # The background's name for an ω that each group of branches has its own value of.
     group_omega: ClassVar[str] = ""
+
+    @property
+    def parts(self) -> int:
+        """The number of values from which a site draws its ω afresh on each branch."""
+        return 1
+
+    @property
+    def has_surrogate(self) -> bool:
+        """Whether a table of each pattern's lnL over one ω covers the model."""
+        return self.parts == 1 and self.by_branch != "labels"
 
     @property
     def varies(self) -> bool:
@@ -95,7 +116,7 @@ class OmegaDistribution:
     def function(params: Params, constants: Array) -> Classes:
         """Compute the values of ω, and the classes' weights."""
         omegas = [jnp.ravel(value) for name, value in params.items() if name != "proportions"]
-        return jnp.concatenate(omegas), params.get("proportions", jnp.ones(1))
+        return Classes(jnp.concatenate(omegas), params.get("proportions", jnp.ones(1)))
 
     def with_mean(self, omega: float) -> Values:
         """Return values of the parameters whose mean is about this one ω."""
@@ -195,8 +216,6 @@ class PositiveSelection(OmegaDistribution):
 class BranchSite(PositiveSelection):
     """Model A. The third class has ω₂ on the foreground, and elsewhere is split as the first two are."""
 
-    starts_from = "M1a"
-
     @property
     def choice(self) -> np.ndarray:
         return np.array([[0, 0], [1, 1], [0, 2], [1, 2]])
@@ -207,9 +226,9 @@ class BranchSite(PositiveSelection):
 
     @staticmethod
     def function(params: Params, constants: Array) -> Classes:
-        omegas, proportions = OmegaDistribution.function(params, constants)
+        omegas, proportions, _ = OmegaDistribution.function(params, constants)
         first_two = proportions[:2]
-        return omegas, jnp.concatenate([first_two, proportions[2] * first_two / first_two.sum()])
+        return Classes(omegas, jnp.concatenate([first_two, proportions[2] * first_two / first_two.sum()]))
 
     def starts(self, now: Current) -> Iterator[Values]:
         p0, p1, _ = now.values["proportions"]
@@ -275,7 +294,8 @@ class Beta(OmegaDistribution):
         (in_beta, beyond), count = params["proportions"], len(constants)
         # A quantile can underflow, and a nonsynonymous change must stay possible.
         quantiles = beta_quantiles(params["p"], params["q"], constants) + 1e-30
-        return jnp.append(quantiles, params["omega_s"]), jnp.append(jnp.full(count, in_beta / count), beyond)
+        weights = jnp.append(jnp.full(count, in_beta / count), beyond)
+        return Classes(jnp.append(quantiles, params["omega_s"]), weights)
 
     def with_mean(self, omega: float) -> Values:
         mean, (selected, omega_s) = min(omega, 0.9), _beyond_one(omega)
@@ -289,10 +309,12 @@ class Beta(OmegaDistribution):
 
 
 class Clade(OmegaDistribution):
-    """Models C and D: two classes that all branches share, and a third with an ω for each group."""
+    """Models C and D: two classes that all branches share, and a third with an ω for each group.
+
+    Their nulls have one group. C's is M2a_rel (Weadick & Chang 2012), and D's is M3 within D's bounds.
+    """
 
     tolerance = Discrete.tolerance
-    has_surrogate = False
     group_omega = "omega2"
 
     @property
@@ -319,7 +341,138 @@ class Clade(OmegaDistribution):
             yield {"proportions": proportions, "omegas": omega * np.exp(contrast * is_foreground)}
 
 
+def _episodic(prefix: str = "", least: float = 1.0) -> dict[str, Parameter]:
+    """Make the parameters of a mixture of ω₀ ≤ 1, ω₁ ≤ 1 and ω₂ ≥ `least`."""
+    proportions = replace(_proportions(0.7, 0.25, 0.05), labels=[f"{prefix}p{k}" for k in range(3)])
+    omegas = (_omega(0.05, high=1), _omega(0.5, high=1), _omega(4, least, HIGHEST_EPISODIC))
+    return {f"{prefix}proportions": proportions} | {
+        f"{prefix}omega{k}": each for k, each in enumerate(omegas)
+    }
+
+
+def _three_parts(params: Params, prefix: str = "") -> tuple[Array, Array]:
+    return jnp.stack([params[f"{prefix}omega{k}"] for k in range(3)]), params[f"{prefix}proportions"]
+
+
+class Episodic(OmegaDistribution):
+    """BUSTED (Murrell et al. 2015): on each branch, a site draws its ω from three values.
+
+    Any background has a mixture of its own. A fourth class is for errors in the alignment: at most 1% of
+    sites, with ω of 100 or more (Selberg et al. 2025).
+    """
+
+    tolerance = 1e-4
+
+    @property
+    def parts(self) -> int:
+        return 4 if self.name.startswith("BUSTED-E") else 3
+
+    @property
+    def _prefixes(self) -> tuple[str, ...]:
+        return ("background_", "")[-len(self.groups) :]
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        parameters = {}
+        for prefix in reversed(self._prefixes):
+            parameters |= _episodic(prefix, least=1e-6 if prefix else 1)
+            if self.parts == 4:
+                parameters[f"{prefix}error_p"] = Parameter(0.001, 1e-8, 0.01, information=0.005)
+                parameters[f"{prefix}error_omega"] = _omega(200, 100, HIGHEST_EPISODIC)
+        return parameters
+
+    @property
+    def choice(self) -> np.ndarray:
+        return np.arange(len(self.groups))[None]
+
+    @staticmethod
+    def function(params: Params, constants: Array) -> Classes:
+        mixtures = []
+        for prefix in ("background_", "") if "background_omega0" in params else ("",):
+            omegas, weights = _three_parts(params, prefix)
+            if (errors := params.get(f"{prefix}error_p")) is not None:
+                omegas = jnp.append(omegas, params[f"{prefix}error_omega"])
+                weights = jnp.append(weights * (1 - errors), errors)
+            mixtures.append(jnp.stack([omegas, weights]))
+        omegas, weights = jnp.concatenate(mixtures, axis=1)
+        return Classes(omegas, jnp.ones(1), weights)
+
+    def names_a_group(self, entry: str) -> bool:
+        return entry.startswith("background_")
+
+    def _with_highest(self, mean: float, highest: float, omega: float) -> Values:
+        """Return values whose last class has this proportion and ω, and whose mean is about `mean`."""
+        rest = np.clip(mean - highest * min(omega, 10), mean / 3, 0.8)
+        proportions = [0.6 * (1 - highest), 0.4 * (1 - highest), highest]
+        own = {"proportions": proportions, "omega0": rest / 3, "omega1": min(2 * rest, 0.9), "omega2": omega}
+        return {prefix + name: value for prefix in self._prefixes for name, value in own.items()}
+
+    def with_mean(self, omega: float) -> Values:
+        return self._with_highest(omega, float(np.clip(omega / 5, 0.01, 0.4)), max(3, 2 * omega))
+
+    def starts(self, now: Current) -> Iterator[Values]:
+        yield self._with_highest(now.mean, 0.01, 30)
+
+
+class Relaxed(Episodic):
+    """RELAX (Wertheim et al. 2015): BUSTED's mixture, with each ω to the power k on the foreground."""
+
+    @property
+    def _prefixes(self) -> tuple[str, ...]:
+        return ("",)
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return _episodic() | {"k": Parameter(1, 1e-4, 50, information=0.05)}
+
+    @staticmethod
+    def function(params: Params, constants: Array) -> Classes:
+        omegas, weights = _three_parts(params)
+        powers = jnp.exp(jnp.clip(params["k"] * jnp.log(omegas), np.log(1e-30), np.log(HIGHEST_EPISODIC)))
+        return Classes(jnp.concatenate([omegas, powers]), jnp.ones(1), jnp.tile(weights, 2))
+
+
+class Adaptive(OmegaDistribution):
+    """aBSREL's: each branch has its own mixture, of a class with any ω and up to two with ω ≤ 1."""
+
+    tolerance = 3e-4
+
+    @property
+    def parts(self) -> int:
+        return 3
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        omegas = replace(_omega(0.3, high=HIGHEST_EPISODIC), shape=len(self.groups))
+        lower, fractions = replace(omegas, high=1), Parameter(0, 0, 1, shape=len(self.groups))
+        others = {"omegas1": lower, "fractions1": fractions, "omegas2": lower, "fractions2": fractions}
+        return {"omegas0": omegas} | others
+
+    @property
+    def choice(self) -> np.ndarray:
+        return np.arange(len(self.groups))[None]
+
+    @staticmethod
+    def mixtures(highest: Array, lower: Array, fractions: Array) -> tuple[Array, Array]:
+        """Return the three ω and their weights. Each lower class has its fraction of what is left."""
+        second, third = fractions
+        weights = [(1 - second) * (1 - third), second, (1 - second) * third]
+        return jnp.stack([highest, *lower], axis=-1), jnp.stack(weights, axis=-1)
+
+    @staticmethod
+    def function(params: Params, constants: Array) -> Classes:
+        lower, fractions = (jnp.stack([params[f"{name}1"], params[f"{name}2"]]) for name in ("omegas", "fractions"))
+        omegas, weights = Adaptive.mixtures(params["omegas0"], lower, fractions)
+        return Classes(omegas.ravel(), jnp.ones(1), weights.ravel())
+
+    def with_mean(self, omega: float) -> Values:
+        return {"omegas0": [omega] * len(self.groups)}
+
+
 M0 = OneRatio("M0")
+# The fit from which a test of each branch or site starts: one ω, or one for a foreground and one for the rest.
+GLOBAL = BranchRatios("global", by_branch="foreground", needs_foreground=False)
+ADAPTIVE = Adaptive("aBSREL", by_branch="each")
 _NEUTRAL = {"omega1": 1, "omega2": 1}
 OMEGA_DISTRIBUTIONS: dict[str, OmegaDistribution] = {
     each.name: each
@@ -332,10 +485,25 @@ OMEGA_DISTRIBUTIONS: dict[str, OmegaDistribution] = {
         Beta("M8", {}, "M7", ("omega_s",), classes=10),
         Beta("M8a", {"omega_s": 1}, "M7", classes=10),
         BranchRatios("branch", by_branch="labels"),
-        BranchSite("branch-site", {"omega1": 1}, "branch-site-null", ("omega2",), by_branch="foreground"),
-        BranchSite("branch-site-null", _NEUTRAL, by_branch="foreground"),
-        Clade("clade-C", {"omega1": 1}, by_branch="labels"),
-        Clade("clade-D", by_branch="labels"),
+        BranchSite(
+            "branch-site",
+            {"omega1": 1},
+            "branch-site-null",
+            ("omega2",),
+            by_branch="foreground",
+            starts_from="M1a",
+        ),
+        BranchSite("branch-site-null", _NEUTRAL, by_branch="foreground", starts_from="M1a"),
+        Clade("clade-C", {"omega1": 1}, by_branch="labels", starts_from="M2a_rel"),
+        Clade("M2a_rel", {"omega1": 1}),
+        Clade("clade-D", by_branch="labels", starts_from="clade-D-null"),
+        Clade("clade-D-null"),
+        Episodic("BUSTED", {}, "BUSTED-null", ("omega2",), by_branch="foreground", needs_foreground=False),
+        Episodic("BUSTED-null", {"omega2": 1}, by_branch="foreground", needs_foreground=False),
+        Episodic("BUSTED-E", {}, "BUSTED-E-null", ("omega2",), by_branch="foreground", needs_foreground=False),
+        Episodic("BUSTED-E-null", {"omega2": 1}, by_branch="foreground", needs_foreground=False),
+        Relaxed("RELAX", {}, "RELAX-null", ("k",), by_branch="foreground"),
+        Relaxed("RELAX-null", {"k": 1}, by_branch="foreground"),
         BranchRatios("free-ratios", by_branch="each"),
     )
 }

@@ -16,18 +16,22 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxphylo.core.states import StateSpace
-from jaxphylo.kernels.any_size import Capacity, padded_process
+from jaxphylo.kernels.any_size import NO_WEIGHT, Capacity, padded_process
 from jaxphylo.kernels.arrays import Reals, bucket, pad_to
 from jaxphylo.kernels.process import OmegaMap, Process, pattern_log_likelihoods
 from jaxphylo.kernels.schedule import Patterns
 from jaxphylo.kernels.transitions import TERMS
 from jaxphylo.models.model import FREQUENCIES, SCALE, Model
+from jaxphylo.models.omega import Classes
 from jaxphylo.models.parameters import Shapes, coordinate_count, unflatten
 from jaxphylo.models.rates import with_invariant_sites
 from jaxphylo.runtime.compiled import Program, compiled
 
 # The room for a model's coordinates in a padded point, unless it has more.
 COORDINATES = 64
+# An ω that a few sites draw on a branch saturates them, and may run to 10⁶. In a mean ω, and so in a branch's
+# length, it counts as at most this over the proportion of the other sites.
+SATURATING_OMEGA = 20.0
 
 
 class Unit(IntEnum):
@@ -95,7 +99,13 @@ class Functions:
         rates = jnp.where(np.eye(len(rates), dtype=bool), 0, jnp.where(rates < 0, jnp.nan, rates))
         spare = (0, len(where.nonsynonymous) - len(rates))
         rates, frequencies = jnp.pad(rates, spare), jnp.pad(frequencies, spare)
-        omegas, omega_weights = self.omega(of_omega, constants.omega) if self.omega else (jnp.ones(1),) * 2
+        classes = self.omega(of_omega, constants.omega) if self.omega else Classes(jnp.ones(1), jnp.ones(1))
+        omegas, omega_weights, part_weights = classes
+        if part_weights is None:
+            part_weights, by_mixture = jnp.ones(len(omegas)), omegas
+        else:
+            counted = jnp.minimum(omegas, SATURATING_OMEGA / jnp.maximum(1 - part_weights, 1e-9))
+            by_mixture = (counted * part_weights).reshape(-1, len(where.parts)).sum(1)
         site_rates, rate_weights = with_invariant_sites(of_rates, self.rates(of_rates, constants.rates))
 
         # The floor allows for frequencies that forbid one kind of change.
@@ -103,7 +113,7 @@ class Functions:
             [frequencies @ (rates * kind).sum(1) for kind in (constants.synonymous, where.nonsynonymous)]
         )
         synonymous, nonsynonymous = fluxes = fluxes + 1e-100
-        means = omega_weights @ omegas[where.choice]
+        means = omega_weights @ by_mixture[where.choice]
         per_site = (synonymous + nonsynonymous) / 3
         per_time = jnp.stack(
             [
@@ -117,7 +127,7 @@ class Functions:
         lengths = params[SCALE] * point[first : first + len(constants.units)] ** 2
         times = lengths / per_time[constants.units, where.groups]
         weights = jnp.outer(omega_weights, rate_weights).ravel()
-        process = Process(rates, frequencies, omegas, site_rates, weights, times)
+        process = Process(rates, frequencies, omegas, part_weights, site_rates, weights, times)
         return State(process, fluxes, means, per_time, per_time[:, where.groups] * times)
 
     def by_pattern(self, point: Array, constants: Constants, patterns: Patterns) -> Float[Array, " patterns"]:
@@ -188,6 +198,8 @@ class BoundModel:
         groups = np.zeros(0, np.int32) if groups is None else groups
         synonymous, nonsynonymous = _kinds_of_change(model.space)
         choice = omega.choice if omega else np.zeros((1, 1), int)
+        parts = np.arange(omega.parts if omega else 1, dtype=np.int32)
+        self._omega_count = (int(choice.max()) + 1) * len(parts)
         # One series of powers makes up to 16 changes accurately. More are spread over halves of the branch.
         changes = matrix.properties.diameter
         halvings = np.ceil(np.log2(changes / 6)) if changes > 16 else 0
@@ -197,7 +209,7 @@ class BoundModel:
             omega.constants if omega else np.zeros(0),
             rates.constants,
             synonymous,
-            OmegaMap(nonsynonymous, choice, groups.astype(np.int32), np.array(halvings, np.int32)),
+            OmegaMap(nonsynonymous, choice, groups.astype(np.int32), np.array(halvings, np.int32), parts),
             np.zeros(len(groups), np.int32) if units is None else units.astype(np.int32),
         )
         # The series for exp(Qt) must reach every state, however short the branch.
@@ -208,7 +220,7 @@ class BoundModel:
 
         # The same, padded as the shared kernel's arrays are.
         self.length = bucket(
-            max(len(groups), self.classes, int(choice.max()) + 1), Capacity._field_defaults["branches"]
+            max(len(groups), self.classes, self._omega_count), Capacity._field_defaults["branches"]
         )
         self.size = bucket(len(model.layout), COORDINATES) + self.length
         padded_groups, padded_units = (
@@ -231,18 +243,13 @@ class BoundModel:
         if (latest := self._latest) and latest[0] == point.tobytes():
             return latest[1]
         state, _ = self.program()((pad_to(point, [self.size]), self.padded, self.no_gradient))
-        branches, (rates, frequencies, omegas, site_rates, weights, times) = (
-            len(self.constants.units),
-            state.process,
-        )
-        omegas = omegas[: self.constants.omega_map.choice.max() + 1]
-        process = Process(
-            rates,
-            frequencies,
-            omegas,
-            site_rates[: self.rate_classes],
-            weights[: self.classes],
-            times[:branches],
+        branches, padded = len(self.constants.units), state.process
+        process = padded._replace(
+            omegas=padded.omegas[: self._omega_count],
+            part_weights=padded.part_weights[: self._omega_count],
+            site_rates=padded.site_rates[: self.rate_classes],
+            class_weights=padded.class_weights[: self.classes],
+            times=padded.times[:branches],
         )
         state = state._replace(process=process, lengths=state.lengths[:, :branches])
         self._latest = point.tobytes(), state
@@ -250,6 +257,14 @@ class BoundModel:
 
     def omega_weights(self, state: State) -> Float[np.ndarray, " omega_classes"]:
         return np.reshape(state.process.class_weights, (-1, self.rate_classes)).sum(1)
+
+    def omegas_in(self, point: Float[np.ndarray, " coordinates"], group: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distinct values of ω in a group of branches, in rising order, and their proportions."""
+        state, where = self.at(point), self.constants.omega_map
+        chosen = where.choice[:, group, None] * len(where.parts) + where.parts
+        weights = self.omega_weights(state)[:, None] * state.process.part_weights[chosen]
+        omegas, places = np.unique(state.process.omegas[chosen][weights > NO_WEIGHT], return_inverse=True)
+        return omegas, np.bincount(places, weights[weights > NO_WEIGHT])
 
     def rate_weights(self, state: State) -> Float[np.ndarray, " rate_classes"]:
         return np.reshape(state.process.class_weights, (-1, self.rate_classes)).sum(0)
@@ -265,7 +280,7 @@ class BoundModel:
 
 @cache
 def _zero_process(states: int, length: int) -> Process:
-    return Process(np.zeros((states, states)), np.zeros(states), *[np.zeros(length)] * 4)
+    return Process(np.zeros((states, states)), np.zeros(states), *[np.zeros(length)] * 5)
 
 
 def spectrum_of(

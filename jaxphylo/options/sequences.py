@@ -23,8 +23,8 @@ class MatrixOptions(OptionGroup):
     model: "ModelChoice" = option(
         None,
         "For codons M0, M1a, M2a, M3, M7, M8, M8a, branch, free-ratios, branch-site, branch-site-null, "
-        "clade-C, clade-D, M5 or M6, or the matrix GY94, MG94, MG94-2H, MG94-3H, FMutSel0 or FMutSel; for "
-        "bases JC, HKY or GTR; for proteins JTT, WAG or LG; for rotamers ROT55, RAM55 or RUM20; or a .toml "
+        "clade-C, clade-D, M2a_rel, BUSTED, RELAX, M5 or M6, or the matrix GY94, MG94, MG94-2H, MG94-3H, "
+        "FMutSel0 or FMutSel; for bases JC, HKY or GTR; for proteins JTT, WAG or LG; for rotamers ROT55, RAM55 or RUM20; or a .toml "
         "or .dat file. Add parts such as +F, +FO, +I, +G4, +R3 or +M2a. By default M0, or ROT55 for "
         "rotamers; tree and ancestors choose LG for proteins.",
         python=OWN_MODEL,
@@ -57,8 +57,8 @@ class GammaOptions(OptionGroup):
 class OmegaOptions(OptionGroup):
     foreground: str | Sequence[str] | None = option(
         None,
-        "The foreground branches: tips or nodes as A,B; clade:A,B; stem:A,B; or #LABEL. By default the "
-        "tree's labels.",
+        "The foreground branches: tips or nodes as A,B; clade:A,B; stem:A,B; #LABEL; or all. By default "
+        "the tree's labels.",
         metavar="BRANCHES",
         repeated=True,
     )
@@ -112,12 +112,17 @@ class FitOptions(DonorOptions, BranchOptions, TreeOptions):
 class ComparisonOptions(OptionGroup):
     test: str | None = option(
         None,
-        "M1a:M2a, M7:M8, M8a:M8, branch or branch-site. By default M1a:M2a, or branch-site with `foreground` "
-        "or `each_branch`.",
+        "M1a:M2a, M7:M8, M8a:M8, branch, branch-site, clade-C, clade-D, BUSTED, BUSTED-E, RELAX, aBSREL, FEL "
+        "or MEME. By default M1a:M2a, or branch-site with `foreground` or `each_branch`.",
     )
     each_branch: bool = option(False, "Try each branch in turn as the foreground, with Holm's correction.")
     bootstrap: int = option(
         0, "Take p from this many data sets simulated under the fitted null.", metavar="N"
+    )
+    robust: bool = option(
+        True,
+        "Test each rejection again, allowing for misalignment, rate variation and double changes. Turn off "
+        "for the verdict of the plain test alone.",
     )
 
 
@@ -125,9 +130,9 @@ class ComparisonOptions(OptionGroup):
 class SelectionOptions(FitOptions, ComparisonOptions):
     model: "ModelChoice" = option(
         None,
-        "The matrix and rates on which both models of omega are built: GY94 (the default), MG94, MG94-2H, "
-        "MG94-3H, FMutSel0, FMutSel or a codon model's .toml file, with parts such as +F, +FO, +I, "
-        "+G4 or +R3.",
+        "The matrix and rates on which both models of omega are built: GY94, MG94, MG94-2H, MG94-3H, "
+        "FMutSel0, FMutSel or a codon model's .toml file, with parts such as +F, +FO, +I, +G4 or +R3. By "
+        "default GY94, or MG94 for HyPhy's tests.",
         python=OWN_MODEL,
     )
 

@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from jaxphylo.core.estimates import Estimate, Sites
+from jaxphylo.core.estimates import LIKELY, SITE_LEVEL, Estimate, Sites, SiteTests
 from jaxphylo.core.wording import counted, first_few
 from jaxphylo.report.page import Cells
 
 MOST_REMARKS, MOST_SITES = 12, 40
-# The posterior probability of ω > 1 from which a site is reported.
-LIKELY = 0.95
 LABELS = {"codon_rows_omega": "omega, codon sequences alone"}
 
 
@@ -83,10 +81,14 @@ def batch_remarks(results: Sequence[Outcome]) -> list[str]:
     return [tally(result.status for result in results), *failures, *remarks]
 
 
-def sites_text(sites: Sites | None) -> str:
+def sites_text(sites: Sites | SiteTests | None) -> str:
     """List the sites that are likely to be under positive selection."""
     if sites is None:
         return ""
+    if isinstance(sites, SiteTests):
+        rows = zip(sites.rows(), sites.weaker_p, sites.selected, strict=True)
+        listed = [f"{row['residue'].strip('-')}{row['site']} ({p:.2g})" for row, p, chosen in rows if chosen]
+        return f"Sites with β > α at an uncorrected p under {SITE_LEVEL}: {first_few(listed, MOST_SITES) or 'none'}."
     likely = (row for row in sites.rows() if row["probability"] >= LIKELY)
     listed = [f"{row['residue'].strip('-')}{row['site']} ({row['probability']:.3f})" for row in likely]
     return f"Sites with P(ω > 1) of {LIKELY} or more: {first_few(listed, MOST_SITES) or 'none'}."

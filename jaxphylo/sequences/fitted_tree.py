@@ -113,6 +113,36 @@ class Fitted:
         by_pattern = np.concatenate([part[: len(nodes), :, : self.sets.shape[1]] for part in parts], axis=1)
         return by_pattern[:, self.pattern_of_site]
 
+    def independence_ratios(self) -> Plan[Float[np.ndarray, "branches sites"]]:
+        """Compute each site's likelihood if a branch's two sides were unrelated, over the fitted one."""
+        blocks = self.blocks(np.arange(len(self.process.times)) % (count := len(self.tree.parents) - 1))
+        parts = yield [Job(programs.independence, (), block, self.block_bytes) for block in blocks]
+        return np.concatenate(parts, axis=1)[:count, self.pattern_of_site]
+
+    def branch_ends(
+        self, nodes: Int[np.ndarray, " wanted"], omegas: np.ndarray, times: Float[np.ndarray, " wanted"]
+    ) -> Plan[tuple[np.ndarray, np.ndarray, Float[np.ndarray, "wanted omegas patterns"]]]:
+        """Compute the vectors above and below these branches, each as classes × wanted × patterns × states.
+
+        Also compute the likelihood with each of these ω on one branch, at its time, over the fitted one.
+        """
+        # All trees of one bucket share a program, however many branches are wanted.
+        size, parts = len(self.process.times), len(self.where.parts)
+        process = self.process._replace(
+            omegas=pad_to(np.asarray(self.process.omegas), [size * parts]),
+            part_weights=pad_to(np.asarray(self.process.part_weights), [size * parts]),
+        )
+        padded = replace(self, process=process, where=self.where._replace(choice=np.arange(size)[None]))
+        found = yield [
+            Job(programs.branch_ends, (), (block, omegas, pad_to(times, [size])), 2 * self.block_bytes)
+            for block in padded.blocks(np.resize(nodes, size))
+        ]
+        above, below, ratios = (
+            np.concatenate([part[:, : len(nodes)] for part in each], axis=2)[:, :, : self.codes.shape[1]]
+            for each in zip(*found, strict=True)
+        )
+        return above, below, ratios.swapaxes(0, 1)
+
     def joint(self) -> Plan[Int[np.ndarray, "nodes sites"]]:
         """Find the states of all nodes that are likeliest together."""
         parents, jobs = self._padded_parents, []

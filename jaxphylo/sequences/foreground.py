@@ -54,11 +54,33 @@ def branch_name(tree: Tree, node: int) -> str:
     return f"stem:{tree.names[ends[0]]},{tree.names[ends[1]]}" if tree.children[node] else tree.names[node]
 
 
+def species_branches(alignment: Alignment, species: Tree, pruned: Tree) -> list[tuple[str, bool]]:
+    """Name each branch of a gene's pruned tree as one of the whole tree's, and tell if it stands for several.
+
+    Then it takes the name of the one nearest the tips.
+    """
+    tips = tips_of_rows(alignment, species)[0]
+    kept, tip_of_name = count_below(species, tips.tolist()), dict(zip(alignment.names, tips.tolist(), strict=True))
+    # The sequences below a branch, and with them its name, are known by their number and any one of them.
+    sizes, lowest, names = count_below(pruned, pruned.tips.tolist()), list[int](), []
+    for node, children in enumerate(pruned.children[:-1]):
+        own = lowest[children[0]] if children else tip_of_name[pruned.names[node]]
+        while kept[own] < sizes[node]:
+            own = int(species.parents[own])
+        lowest.append(own)
+        is_beside_new_root = pruned.parents[node] == len(sizes) - 1 and len(pruned.children[-1]) == 2
+        is_beside_new_root &= len(species.children[-1]) > 2 or not kept[species.children[-1]].all()
+        names.append((branch_name(species, own), bool(kept[species.parents[own]] == kept[own] or is_beside_new_root)))
+    return names
+
+
 def group_branches(
     tree: Tree, omega: OmegaDistribution | None = None, source: str = "", reversible: bool = True
 ) -> Groups:
     """Put the branches into the groups that this distribution of ω tells apart."""
-    if omega is None or omega.by_branch is None:
+    labels = set(tree.labels[:-1])
+    is_all_tested = omega and not omega.needs_foreground and len(labels) == 1
+    if omega is None or omega.by_branch is None or is_all_tested:
         return Groups(("",), np.zeros(len(tree.parents), int))
     model = omega.name
     if omega.by_branch == "each":
@@ -72,7 +94,7 @@ def group_branches(
         raise NoContrast(
             f"{source}: two sequences have only one branch between them, and {model} needs three."
         )
-    names = sorted(set(tree.labels[:-1]), key=lambda label: (len(label), label))
+    names = sorted(labels, key=lambda label: (len(label), label))
     if len(names) < 2:
         problem, remedy = "no branch among these sequences is foreground", HOW
         if names[0]:
@@ -131,6 +153,8 @@ def labelled(tree: Tree, nodes: Sequence[int]) -> Tree:
 def _branches(tree: Tree, nodes: dict[str, int], text: str) -> Bool[np.ndarray, " nodes"]:
     """Mark the branches that one --foreground names."""
     chosen, (kind, _, listed) = np.zeros(len(tree.parents), bool), text.partition(":")
+    if text not in nodes and text.lower() == "all":
+        return ~chosen
     if text not in nodes and text.startswith("#"):
         if not (chosen := np.array(tree.labels) == text[1:]).any():
             raise InputError(f"{tree.source}: no branch has the label {quoted(text)}. {HOW}")

@@ -53,6 +53,8 @@ class Problem:
     bound: BoundModel
     likelihood: WholeProgram | SharedKernel
     optimisation: Optimisation
+    # A looser tolerance than the model's own, where that will do.
+    loose_tolerance: float | None = None
 
     @property
     def model(self) -> Model:
@@ -92,6 +94,8 @@ class Problem:
     @property
     def tolerance(self) -> float:
         """The gain in lnL that a fit may still expect when it ends."""
+        if self.loose_tolerance:
+            return self.loose_tolerance
         usual = self.model.omega.tolerance if self.model.omega else 1e-5
         root = self.dataset.branch_of_node[self.dataset.tree.children[-1]]
         # On a ridge the optimiser underestimates what is left to gain, and would stop early.
@@ -148,6 +152,11 @@ class Problem:
         start, omega = self.settings.start.copy(), self.model.omega
         for name in self.model.layout.index.keys() & other.model.layout.index.keys():
             start[self.index(name)] = point[other.index(name)]
+        if omega and omega.group_omega in other.model.layout.index:
+            for name in filter(omega.names_a_group, self.model.layout.index):
+                start[self.index(name)] = point[
+                    other.model.layout.index.get(name, other.index(omega.group_omega))
+                ]
         if omega and not (omega.among_sites and other.model.has_site_classes):
             mean = float(other.bound.at(point).mean_omegas[0])
             start = self.model.layout.with_values(start, omega.with_mean(mean))

@@ -27,8 +27,9 @@ from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.paths import shortest_paths
 from jaxphylo.sequences.result import FitResult
 from jaxphylo.sequences.selection.comparison import compare_models
-from jaxphylo.sequences.selection.result import BETA_COLUMNS, NOTHING
-from jaxphylo.sequences.selection.tests import LEVEL, TestOptions, benjamini_hochberg
+from jaxphylo.sequences.selection.result import BETA_COLUMNS
+from jaxphylo.sequences.selection.tests import TestOptions
+from jaxphylo.sequences.selection.verdicts import q_and_verdicts
 from jaxphylo.sequences.side_chains.predict import predict_side_chains
 from jaxphylo.sequences.tree_search import search_tree
 from jaxphylo.simulation.scoring import ancestral_accuracy, wrong_splits
@@ -122,12 +123,11 @@ class Selection(GeneAnalysis):
     headline = ("statistic", "p")
 
     def _options(self, fitting: TomlTable) -> Options:
-        values = self.values
-        self.test = TestOptions(values["test"], values["each_branch"], values["bootstrap"], fitting)
+        self.test = TestOptions(**{key: self.values[key] for key in vars(ComparisonOptions())}, fitting=fitting)
         return self.test.alternative
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
-        test = replace(self.test, fitting=self.test.fitting | {"seed": data.seed})
+        test = self.test.with_fitting(seed=data.seed)
         return [(yield from compare_models(self.gene(data)[0], test)).to_row()]
 
     def combine(self, rows: list[Record]) -> None:
@@ -136,8 +136,9 @@ class Selection(GeneAnalysis):
             if "omega_s" in row and BETA_COLUMNS["p"] not in row:
                 self._restore_p(row)
         tested = [row for row in rows if row.get("p") is not None]
-        for row, q in zip(tested, benjamini_hochberg([row["p"] for row in tested]).tolist(), strict=True):
-            row |= {"q": q, "verdict": row["verdict"] if q < LEVEL else NOTHING}
+        outcomes = q_and_verdicts([(row["p"], row.get("robust_p"), row["verdict"]) for row in tested])
+        for row, (q, verdict) in zip(tested, outcomes, strict=True):
+            row |= {"q": q, "verdict": verdict}
 
     def _restore_p(self, row: Record) -> None:
         """Mend an old record of M8, which has the beta's p and q in place of the test's."""

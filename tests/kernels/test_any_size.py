@@ -18,7 +18,7 @@ CAPACITY = any_size.Capacity(states=8, branches=64, slots=1024, tiles=256, symbo
 KERNEL = jax.jit(any_size.evaluate, donate_argnums=0)
 
 
-def case(taxa, sites, choice, rate_classes):
+def case(taxa, sites, choice, rate_classes, parts=1):
     """An irreversible matrix, some long branches, and ambiguous tips."""
     random, tree, choice = np.random.default_rng(taxa), random_tree(taxa, 1, taxa), np.array(choice)
     branches, sets = len(tree.parents), np.vstack([np.ones(8), np.eye(8), 1 - np.eye(8)])
@@ -26,12 +26,14 @@ def case(taxa, sites, choice, rate_classes):
     process = Process(
         random.random((8, 8)) * (1 - np.eye(8)),
         random.dirichlet(np.ones(8)),
-        random.lognormal(size=choice.max() + 1),
+        random.lognormal(size=(choice.max() + 1) * parts),
+        random.dirichlet(np.ones(parts), choice.max() + 1).ravel(),
         np.linspace(1, 0, rate_classes),
         random.dirichlet(np.ones(len(choice) * rate_classes)),
         np.append(0, random.lognormal(-2, 1.5, branches - 1)),
     )
     where = OmegaMap(random.random((8, 8)) < 0.7, choice, random.integers(choice.shape[1], size=branches))
+    where = where._replace(parts=np.arange(parts))
     schedule = build_schedule(tree.children, np.append(np.arange(1, branches), NO_BRANCH), codes, sets)
     return process, where, Patterns(schedule, 1.0 + random.integers(3, size=sites)), tree, sets[codes]
 
@@ -55,6 +57,7 @@ CASES = [
     (20, 300, [[0], [1], [2]], 1),
     (9, 129, [[0, 0], [1, 1], [0, 2], [1, 2]], 3),
     (12, 64, [list(range(15))], 2),
+    (14, 40, [[0, 1]], 2, 3),
 ]
 
 
@@ -63,12 +66,12 @@ def test_values_and_gradients_agree_with_the_other_forms(shape):
     process, where, patterns, tree, tips = case(*shape)
     _, found = KERNEL(*arguments(process, where, patterns))
     by_class = []
-    for omegas in process.omegas[where.choice[:, where.groups]]:
-        matrices = process.rates * np.where(where.nonsynonymous, omegas[:, None, None], 1)
+    for chosen in where.choice[:, where.groups, None] * len(where.parts) + where.parts:
+        matrices = process.rates * np.where(where.nonsynonymous, process.omegas[chosen, None, None], 1)
+        matrices -= matrices.sum(-1, keepdims=True) * np.eye(8)
         for rate in process.site_rates:
-            steps = [
-                expm((q - np.diag(q.sum(1))) * rate * t) for q, t in zip(matrices, process.times, strict=True)
-            ]
+            parts = expm(matrices * rate * process.times[:, None, None, None])
+            steps = (process.part_weights[chosen, None, None] * parts).sum(1)
             with np.errstate(all="ignore"):
                 by_class.append(
                     np.nan_to_num(twins.pruned(tree, steps[1:], process.frequencies, tips), nan=-np.inf)
@@ -80,7 +83,8 @@ def test_values_and_gradients_agree_with_the_other_forms(shape):
     by_pattern = partial(pattern_log_likelihoods, where=where, schedule=patterns.schedule)
     gradient = jax.jit(jax.grad(lambda process: by_pattern(process) @ patterns.counts))(process)
     for name, ours, theirs in zip(Process._fields, found.gradient, gradient, strict=True):
-        if name != "class_weights" or len(theirs) > 1:
+        # The other form takes a lone weight to be 1.
+        if {"class_weights": len(theirs), "part_weights": len(where.parts)}.get(name) != 1:
             np.testing.assert_allclose(ours[: len(theirs)], theirs, rtol=1e-8, atol=1e-8)
 
 

@@ -9,7 +9,7 @@ from scipy.stats import chi2, false_discovery_control
 
 import jaxphylo as jp
 from jaxphylo.report.plots.figure import png
-from jaxphylo.sequences.selection.tests import benjamini_hochberg, holm
+from jaxphylo.inference.hypotheses import benjamini_hochberg, holm
 
 CODONS, TREE = jp.example("lysozyme")
 MONKEYS = "stem:Pne_langur,Mmu_rhesus"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.tree import Tree
 from jaxphylo.inference.optimise import Vector
 from jaxphylo.runtime.jobs import Plan, together
-from jaxphylo.sequences.dataset import prepare
+from jaxphylo.sequences.dataset import Dataset, prepare
 from jaxphylo.sequences.fitting.conclusion import Solution, conclude
 from jaxphylo.sequences.fitting.mixture_search import compile_search, not_below, search_nested
 from jaxphylo.sequences.fitting.search import Search, search
@@ -45,6 +46,7 @@ class GeneFits:
         self._fitted_tree = donors.tree_for(alignment) if donors else tree
         self._borrowed = Borrowed(donors.frequencies, donors.leeway if leeway else 0.0) if donors else None
         self._in_large_batch = in_large_batch
+        self._loose_tolerance: float | None = None
         self._simpler: dict[str, Search] = {}
         self._codons_alone: dict[tuple[str, str], FitResult | None] = {}
 
@@ -52,6 +54,13 @@ class GeneFits:
         """Return the same for a simulated alignment, on a matched tree that has any fixed lengths."""
         other = GeneFits(alignment, tree)
         other._borrowed = self._borrowed
+        return other
+
+    def on(self, alignment: Alignment, loose_tolerance: float | None = None) -> "GeneFits":
+        """Return the same for another alignment of these sequences, with nothing fitted yet."""
+        other = copy(self)
+        other.alignment, other._loose_tolerance = alignment, loose_tolerance
+        other._simpler, other._codons_alone = {}, {}
         return other
 
     def fit(self, options: Options, near: Vector | None = None) -> Plan[Solution]:
@@ -78,20 +87,24 @@ class GeneFits:
 
         return (yield from together(finished(found[options.name]) for options in models))
 
-    def _pose(self, options: Options, tree: Tree | None = None) -> Problem:
+    def pose(self, options: Options, tree: Tree | None = None) -> Problem:
+        """Set up a model's optimisation, on the gene's own tree unless another is given."""
         dataset = prepare(self.alignment, tree or self._fitted_tree, options, self.cores)
-        return pose(replace(dataset, in_large_batch=self._in_large_batch), options, self._borrowed)
+        return self._pose_on(replace(dataset, in_large_batch=self._in_large_batch), options)
+
+    def _pose_on(self, dataset: Dataset, options: Options) -> Problem:
+        return replace(pose(dataset, options, self._borrowed), loose_tolerance=self._loose_tolerance)
 
     def search(
         self, models: Sequence[Options], tree: Tree | None = None, near: Vector | None = None
     ) -> Plan[list[Search]]:
         """Find the optima of models of one family, each nested in the next."""
-        last = self._pose(models[-1], tree)
+        last = self.pose(models[-1], tree)
         if not last.model.omega_varies:
             start = None if near is None else last.start_near(near, last.dataset.tree.lengths)
             return [(yield from search(last, start, scan_omega=(yield from self._from_proteins(last))))]
         compile_search(last)
-        problems = [*(pose(last.dataset, options, self._borrowed) for options in models[:-1]), last]
+        problems = [*(self._pose_on(last.dataset, options) for options in models[:-1]), last]
         simpler, below, _ = yield from self.simpler(models[-1])
         found = yield from search_nested(problems, last.start_from(simpler, below.point))
         if simpler.model.has_site_classes == last.model.has_site_classes:  # Then it is nested in these.
@@ -108,7 +121,7 @@ class GeneFits:
         one_ratio, name = (yield from self.one_ratio(options)), options.substitution.omega.starts_from
         if name not in self._simpler:
             plain = replace(options.under(name), restarts=0)
-            problem = pose(one_ratio.problem.dataset, plain, self._borrowed)
+            problem = self._pose_on(one_ratio.problem.dataset, plain)
             compile_search(problem)
             start = problem.start_from(one_ratio.problem, one_ratio.best.point)
             (self._simpler[name],) = yield from search_nested([problem], start)
@@ -117,7 +130,7 @@ class GeneFits:
     def one_ratio(self, options: Options) -> Plan[Search]:
         """Fit one ω: fully as the null of a branch model, and roughly as the start of a mixture."""
         if "M0" not in self._simpler:
-            problem = self._pose(options.under("M0"))
+            problem = self.pose(options.under("M0"))
             if options.substitution.has_site_classes:
                 found = Search(problem, (yield from _with_moderate_omega(problem).optimum(tolerance=ROUGH)))
             else:

@@ -110,7 +110,8 @@ def idle_parameters(problem: Problem, point: Vector) -> list[str]:
     changes = problem.lengths(point) * dataset.spanning_sites
     has_changes = np.bincount(problem.bound.constants.omega_map.groups, changes, choice.shape[1]) > NO_CHANGES
     has_sites = problem.bound.omega_weights(state) * dataset.counts.sum() > NO_SITES
-    in_use = np.isin(np.arange(len(state.process.omegas)), choice[has_sites][:, has_changes])
+    in_use = np.isin(np.arange(len(state.process.omegas)) // omega.parts, choice[has_sites][:, has_changes])
+    in_use &= state.process.part_weights * dataset.counts.sum() > NO_SITES
 
     def is_idle(index: int) -> bool:
         if problem.model.layout.coordinates[index].transform == "simplex":

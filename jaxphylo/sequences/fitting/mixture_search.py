@@ -77,7 +77,7 @@ def tabulate(
     """
     state, varying = problem.bound.at(point), _varying(problem)
     grid = np.broadcast_arrays(backgrounds, omegas, rates)
-    fitted = state.process._replace(class_weights=problem.bound.rate_weights(state))
+    fitted = state.process._replace(part_weights=np.ones(2), class_weights=problem.bound.rate_weights(state))
     processes = [
         fitted._replace(omegas=np.array([omega, background]), times=np.where(varying, rate, 1) * fitted.times)
         for background, omega, rate in zip(*map(np.ravel, grid), strict=True)
@@ -119,7 +119,7 @@ def _search_on_tree(problem: Problem, point: Vector) -> Plan[Search]:
     """Optimise every start roughly on the tree, and finish the best."""
     lengths = problem.tree_at(point).lengths
     starts = [problem.start_near(problem.within(each), lengths) for each in _starts(problem, point)]
-    starts = [point, *problem.random_starts(), *starts]
+    starts = [problem.within(point), *problem.random_starts(), *starts]
     rough = yield from together(problem.optimum(each, 1e-3) for each in starts)
     best = yield from problem.optimum(best_of(rough).point)
     best = best._replace(evaluations=best.evaluations + sum(each.evaluations for each in rough))

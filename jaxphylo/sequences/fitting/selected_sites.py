@@ -22,10 +22,11 @@ def selected_sites(problem: Problem, point: Vector, grid: Grid) -> Plan[Sites]:
     posterior = posterior[:, problem.dataset.pattern_of_site]
     mean = grid.omegas @ posterior
     spread = np.sqrt(np.maximum(grid.omegas**2 @ posterior - mean**2, 0))
-    return Sites(np.minimum((grid.omegas > 1) @ posterior, 1), mean, spread, _first_sequence(problem))
+    return Sites(np.minimum((grid.omegas > 1) @ posterior, 1), mean, spread, first_sequence(problem))
 
 
-def _first_sequence(problem: Problem) -> str:
+def first_sequence(problem: Problem) -> str:
+    """Return the amino acids of the alignment's first sequence, by which sites are named."""
     data, amino_acids = problem.dataset.observations, np.array(problem.model.space.amino_acids)
     allowed = [set(amino_acids[states].tolist()) for states in data.sets]
     letters = np.array(["-", *(each.pop() if len(each) == 1 else "X" for each in allowed[1:])])

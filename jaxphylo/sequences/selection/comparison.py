@@ -1,155 +1,182 @@
-"""One gene's test: the two optima, the p value, and whether proteins allow a verdict."""
+"""One gene's test, from its fits to its result: whether proteins allow a verdict, and whether it is robust."""
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxphylo.core.status import Record
-from jaxphylo.core.tree import Tree
+from jaxphylo.core.estimates import Sites, SiteTests
+from jaxphylo.core.status import Record, Status
 from jaxphylo.core.wording import counted, first_few
+from jaxphylo.inference.hypotheses import LEVEL, benjamini_hochberg, holm
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.runtime.scheduler import few_at_a_time
 from jaxphylo.sequences.evolve import simulated_like
 from jaxphylo.sequences.fitting.conclusion import conclude
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.fitting.search import Search
-from jaxphylo.sequences.foreground import MERGED, NoContrast, branch_name, distinct_branches, labelled
+from jaxphylo.sequences.fitting.selected_sites import first_sequence, selected_sites
+from jaxphylo.sequences.foreground import MERGED, NoContrast, branch_name, species_branches
 from jaxphylo.sequences.from_proteins.evidence import Evidence, codon_sequences
 from jaxphylo.sequences.from_proteins.model_check import check_model
 from jaxphylo.sequences.inputs import Gene
 from jaxphylo.sequences.problem import Problem
 from jaxphylo.sequences.result import FitResult
-from jaxphylo.sequences.selection.result import DIFFERS, NEUTRAL, SELECTION, SelectionResult
-from jaxphylo.sequences.selection.tests import LEVEL, TestOptions, holm
+from jaxphylo.sequences.selection import adaptive
+from jaxphylo.sequences.selection.outcome import Outcome, on_own_labels, run_test
+from jaxphylo.sequences.selection.result import SelectionResult, SelectionResults
+from jaxphylo.sequences.selection.robustness import Retest, retest
+from jaxphylo.sequences.selection.tests import TestOptions
+from jaxphylo.sequences.selection.verdicts import finding
 
 BORROWED_BRANCH = (
-    "With donors, the branch test gives no verdict: a gene's own dS on a branch differs from theirs, "
-    "and that passes for a change in ω. Use codon sequences on both sides of the foreground."
+    "With donors, a test of ω among branches gives no verdict: a gene's own dS on a branch differs from "
+    "theirs, and that passes for a change in ω. Use codon sequences on both sides of the foreground."
 )
 NO_DATA_ACROSS = "No site has data on both sides of the foreground, or of the background."
+UNUSED_LABELS = "This test does not use the tree's labels. For them, choose --test branch or branch-site."
 _WORST_FIRST = ("undetermined", "not_converged", "boundary", "converged")
-
-
-class _Pair(NamedTuple):
-    null: Search
-    alternative: Search
-
-    @property
-    def statistic(self) -> float:
-        return max(2 * float(self.alternative.best.value - self.null.best.value), 0.0)
-
-
-def _pair(fits: GeneFits, options: TestOptions, tree: Tree | None = None) -> Plan[_Pair]:
-    if options.null.substitution.omega_varies:
-        return _Pair(*(yield from fits.search([options.null, options.alternative], tree)))
-    (alternative,) = yield from fits.search([options.alternative], tree)
-    return _Pair((yield from fits.simpler(options.alternative)), alternative)
-
-
-def _strongest(fits: GeneFits, options: TestOptions) -> Plan[tuple[_Pair, dict[str, float]]]:
-    """Fit both models. With `each_branch`, keep the strongest foreground, and every branch's statistic."""
-    if not options.each_branch:
-        return (yield from _pair(fits, options)), {}
-    tree = (yield from fits.simpler(options.alternative)).problem.dataset.tree
-    best: list[_Pair] = []
-
-    def statistic(nodes: list[int]) -> Plan[float]:
-        pair = yield from _pair(fits, options, labelled(tree, nodes))
-        best[:] = [max([*best, pair], key=lambda each: each.statistic)]
-        return pair.statistic
-
-    branches = distinct_branches(tree, options.alternative.substitution.is_reversible)
-    statistics = yield from few_at_a_time(map(statistic, branches))
-    names = [branch_name(tree, nodes[0]) for nodes in branches]
-    return best[0], dict(zip(names, statistics, strict=True))
 
 
 def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     """Test one gene, and withhold the verdict where its data cannot support one."""
     fits = gene.fits(options.alternative, leeway=True)
-    pair, by_branch = yield from _strongest(fits, options)
-    problem = pair.alternative.problem
-    evidence = yield from fits.evidence(pair.alternative)
-    both = ((pair.null, evidence._replace(codons_alone=None)), (pair.alternative, evidence))
-    solutions = yield from together(conclude(*each, fits.alignment, fits.tree) for each in both)
-    null, alternative = (each.result for each in solutions)
-    worst = min(alternative, null, key=lambda fit: _WORST_FIRST.index(fit.status))
-    status, message = worst.status, worst.message
-    dataset = problem.dataset
-    groups_with_data = set(dataset.group_of_branch[dataset.spanning_sites > 0])
-    if len(groups_with_data) < len(dataset.groups.names) and not by_branch:
-        status, message = "undetermined", NO_DATA_ACROSS
-    if fits.donors and options.test == "branch":
-        status, message = "undetermined", BORROWED_BRANCH
-    statistic = max(2 * ((alternative.lnL or 0) - (null.lnL or 0)), 0.0)
-    reference = options.reference(len(problem.dataset.groups.names))
-    p, against = reference.p(statistic), str(reference)
-    branches: list[Record] = []
-    if by_branch:
-        raw = list(map(reference.p, by_branch.values()))
-        for (name, value), own, corrected in zip(by_branch.items(), raw, holm(raw).tolist(), strict=True):
-            branches.append({"branch": name, "statistic": value, "p": own, "corrected_p": corrected})
-        p, against = min(p * len(raw), 1.0), f"{against}, with Holm's correction for {len(raw)} branches"
+    outcome = yield from run_test(fits, options)
+    checked = yield from _checked_fit(fits, options, outcome)
+    evidence = yield from fits.evidence(checked)
+    null, alternative = yield from together(
+        _concluded(found, each, fits, options)
+        for found, each in ((outcome.null, evidence._replace(codons_alone=None)), (outcome.alternative, evidence))
+    )
+    assert alternative
+    status, message = _status([alternative, null or alternative], checked.problem, fits, options)
     if options.bootstrap and status != "undetermined":
-        p = yield from _bootstrap(fits, options, pair, statistic)
-        against = f"{counted(options.bootstrap, 'data set')} simulated under the null"
-        if p == 1 / (1 + options.bootstrap):
+        outcome = yield from _bootstrap(fits, options, outcome)
+        if outcome.p == 1 / (1 + options.bootstrap):
             message = message or "No simulation came as far, so p is only a bound."
-    rejects = status != "undetermined" and p < LEVEL
-    if rejects and not fits.donors and (why := (yield from _unsupported(pair, options, evidence))):
+    rejects = status != "undetermined" and outcome.p < LEVEL
+    if rejects and not fits.donors and (why := (yield from _unsupported(outcome, options, evidence, checked))):
         status, message = "undetermined", why
-    given = None if status == "undetermined" else p
-    notes = (yield from fits.one_ratio(options.alternative)).problem.dataset.notes + alternative.notes
+
+    notes = (yield from fits.one_ratio(options.alternative)).problem.dataset.notes + checked.problem.dataset.notes
+    notes += alternative.notes
     if not message and MERGED in notes:
         message = MERGED
-    if not str(options.test).startswith("branch") and any(fits.tree.labels):
-        notes += ("This test does not use the tree's labels. For them, choose --test branch or branch-site.",)
-    return SelectionResult(
+    if not options.alternative.uses_labels and any(fits.tree.labels):
+        notes += (UNUSED_LABELS,)
+    dataset = checked.problem.dataset
+    result = SelectionResult(
         gene.alignment.name,
         status,
         message,
         str(options.test),
         null,
         alternative,
-        statistic,
-        against,
-        given,
-        given,
-        finding=_finding(alternative, options.test),
-        foreground=_foreground(problem),
-        branches=() if given is None else tuple(branches),
+        outcome.statistic,
+        outcome.reference,
+        foreground=_foreground(outcome.alternative.problem, options),
+        sequences=len(dataset.codes),
+        codons=len(dataset.pattern_of_site),
         notes=tuple(each for each in dict.fromkeys(notes) if each != message),
         provenance=alternative.provenance | {"options": options.record()},
     )
+    if status == "undetermined":
+        return result
+    again = (yield from retest(fits, options, outcome)) if rejects and options.robust else None
+    result = replace(
+        result,
+        p=outcome.p,
+        verdict=finding(outcome.alternative, options.test),
+        robust=again.robust if again else None,
+        sites=(yield from _sites(outcome, again, alternative)),
+        branches=_branch_rows(fits, outcome, again),
+        given=fits.alignment,
+    )
+    return SelectionResults.corrected([result])[0]
 
 
-def _finding(alternative: FitResult, test: str | None) -> str:
-    """Say what a rejection of the null would mean."""
-    if not alternative.classes:
-        return DIFFERS if test == "branch" else SELECTION
-    highest = max(each.get("foreground_omega", each["omega"]) for each in alternative.classes)
-    return SELECTION if highest > 1.001 else NEUTRAL
+def _checked_fit(fits: GeneFits, options: TestOptions, outcome: Outcome) -> Plan[Search]:
+    """Return the fit by which proteins are judged. aBSREL's own has too many ω to check."""
+    if options.definition.unit == "branch":
+        return (yield from fits.search([options.alternative]))[0]
+    return outcome.alternative
 
 
-def _foreground(problem: Problem) -> str:
+def _concluded(
+    found: Search | None, evidence: Evidence, fits: GeneFits, options: TestOptions
+) -> Plan[FitResult | None]:
+    if found is None:
+        return None
+    if options.definition.unit == "branch":
+        return (yield from adaptive.result(found, evidence, fits))
+    return (yield from conclude(found, evidence, fits.alignment, fits.tree)).result
+
+
+def _status(results: list[FitResult], problem: Problem, fits: GeneFits, options: TestOptions) -> tuple[Status, str]:
+    """Return the worse fit's status and message, unless the groups of branches cannot be compared."""
     dataset = problem.dataset
-    nodes = np.flatnonzero((dataset.groups.of_node > 0) & (dataset.branch_of_node > 0)).tolist()
+    if fits.donors and options.test in ("branch", "clade-C", "clade-D", "RELAX"):
+        return "undetermined", BORROWED_BRANCH
+    groups_with_data = set(dataset.group_of_branch[dataset.spanning_sites > 0])
+    if len(groups_with_data) < len(dataset.groups.names) and not options.each_branch:
+        return "undetermined", NO_DATA_ACROSS
+    worst = min(results, key=lambda fit: _WORST_FIRST.index(fit.status))
+    return worst.status, worst.message
+
+
+def _foreground(problem: Problem, options: TestOptions) -> str:
+    dataset = problem.dataset
+    is_marked = dataset.groups.of_node > 0
+    if options.definition.unit == "branch":
+        is_marked = np.array(dataset.tree.labels, bool) & (len(set(dataset.tree.labels[:-1])) > 1)
+    nodes = np.flatnonzero(is_marked & (dataset.branch_of_node > 0)).tolist()
     return first_few([branch_name(dataset.tree, node) for node in nodes], 6)
 
 
-def _unsupported(pair: _Pair, options: TestOptions, evidence: Evidence) -> Plan[str]:
+def _sites(outcome: Outcome, again: Retest | None, alternative: FitResult) -> Plan[Sites | SiteTests | None]:
+    """Return each site's test, or its posterior. A posterior is from the masked alignment."""
+    if sites := outcome.sites:
+        columns = {"alpha": sites.alpha, "beta": sites.beta, **sites.extra, "statistic": sites.statistic}
+        columns |= {"p": sites.p, "q": benjamini_hochberg(sites.p)}
+        if again and (last := again.last.sites):
+            is_same = (last.beta > last.alpha) == (sites.beta > sites.alpha)
+            columns["robust_p"] = np.where(is_same, last.p, 1)
+        return SiteTests(columns, first_sequence(outcome.alternative.problem))
+    if alternative.sites and again and again.robust.masked:
+        problem, best, _ = again.plain.alternative
+        assert problem.model.omega and problem.model.omega.grid
+        return (yield from selected_sites(problem, best.point, problem.model.omega.grid))
+    return alternative.sites
+
+
+def _branch_rows(fits: GeneFits, outcome: Outcome, again: Retest | None) -> tuple[Record, ...]:
+    """List the tests of branches, named by the tree as it was given, which a batch's genes share."""
+    if not outcome.branches:
+        return ()
+    names = species_branches(fits.alignment, fits.tree, outcome.alternative.problem.dataset.tree)
+    second = {each.nodes[0]: each.p for each in again.last.branches} if again else {}
+    corrected = holm([each.p for each in outcome.branches]).tolist()
+    return tuple(
+        {"branch": names[nodes[0]][0], "merged": names[nodes[0]][1], "node": nodes[0] + 1}
+        | {"omega": omega, "proportion": proportion}
+        | {"statistic": statistic, "p": p, "corrected_p": by_holm, "robust_p": second.get(nodes[0])}
+        for (nodes, omega, proportion, statistic, p), by_holm in zip(outcome.branches, corrected, strict=True)
+    )
+
+
+def _unsupported(outcome: Outcome, options: TestOptions, evidence: Evidence, checked: Search) -> Plan[str]:
     """Say why a rejection from mixed sequences cannot be trusted, if so: real proteins mimic selection."""
-    problem, best, _ = pair.alternative
-    if not (codons := codon_sequences(problem.dataset)):
+    dataset = outcome.alternative.problem.dataset
+    if not (codons := codon_sequences(dataset)):
         return ""
-    alone = replace(options, each_branch=False, fitting=options.fitting | {"foreground": None, "se": "none"})
+    # The codon sequences can vouch only for a branch that lies between two of them.
+    called = [each.nodes[0] for each in outcome.branches if each.p * len(outcome.branches) < LEVEL]
     with suppress(NoContrast):
-        own = yield from _pair(GeneFits(codons, problem.dataset.tree), alone)
-        if options.reference(len(own.alternative.problem.dataset.groups.names)).p(own.statistic) < LEVEL:
-            return ""
-    doubt = evidence.doubt if evidence.needs_check else (yield from check_model(problem, best))
+        if dataset.between_resolved[dataset.carriers[called]].all():
+            alone = replace(on_own_labels(options), each_branch=False)
+            if (yield from run_test(GeneFits(codons, dataset.tree), alone)).p < LEVEL:
+                return ""
+    doubt = evidence.doubt if evidence.needs_check else (yield from check_model(checked.problem, checked.best))
     if doubt:
         return (
             "The codon sequences alone do not reject the null, and the proteins cannot be relied on to: "
@@ -158,16 +185,17 @@ def _unsupported(pair: _Pair, options: TestOptions, evidence: Evidence) -> Plan[
     return ""
 
 
-def _bootstrap(fits: GeneFits, options: TestOptions, pair: _Pair, statistic: float) -> Plan[float]:
+def _bootstrap(fits: GeneFits, options: TestOptions, outcome: Outcome) -> Plan[Outcome]:
     """Find p by simulation. With `each_branch`, a replicate's statistic is its strongest branch's too."""
-    problem, best, _ = pair.null
-    plain = replace(options, fitting=options.fitting | {"foreground": None, "restarts": 0})
-    tree = pair.alternative.problem.dataset.tree
+    assert outcome.null
+    problem, best, _ = outcome.null
+    plain, tree = on_own_labels(options), outcome.alternative.problem.dataset.tree
 
     def replicate(random: np.random.Generator) -> Plan[float]:
         alignment = yield from simulated_like(problem, best.point, random)
-        return (yield from _strongest(fits.for_replicate(alignment, tree), plain))[0].statistic
+        return (yield from run_test(fits.for_replicate(alignment, tree), plain)).statistic
 
     randoms = np.random.default_rng(options.alternative.seed).spawn(options.bootstrap)
     statistics = np.array((yield from few_at_a_time(map(replicate, randoms))))
-    return float(1 + (statistics >= statistic - 1e-3).sum()) / (1 + options.bootstrap)
+    p = float(1 + (statistics >= outcome.statistic - 1e-3).sum()) / (1 + options.bootstrap)
+    return outcome._replace(p=p, reference=f"{counted(options.bootstrap, 'data set')} simulated under the null")

@@ -3,30 +3,31 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from jaxphylo.core.errors import InputError
 from jaxphylo.core.status import Record, Status
 from jaxphylo.core.wording import counted
 from jaxphylo.io.tables import data_frame
-from jaxphylo.report.fit_text import LIKELY, batch_remarks, sites_text, value_text
+from jaxphylo.report.fit_text import batch_remarks, sites_text, value_text
 from jaxphylo.report.page import Page, Shown
-from jaxphylo.sequences.result import FitResult, Sites
+from jaxphylo.sequences.result import FitResult
 from jaxphylo.sequences.result_lists import ResultList
-from jaxphylo.sequences.selection.tests import LEVEL, benjamini_hochberg
+from jaxphylo.sequences.selection.verdicts import MEANINGS, MISALIGNMENT, NOT_ROBUST, SELECTION, WEAK, Robust, q_and_verdicts, with_q
+from jaxphylo.sequences.selection.masking import masked
+from jaxphylo.sequences.foreground import labelled
+from jaxphylo.inference.hypotheses import LEVEL
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.core.estimates import Sites, SiteTests
+from jaxphylo.report.selection_text import branch_lines, stretch_lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-SELECTION, DIFFERS, NEUTRAL, NOTHING = "selection", "omega differs", "neutral sites", "none found"
-_MEANINGS = {
-    SELECTION: "Positive selection: some sites have ω above 1.",
-    DIFFERS: "ω differs among the branches. That is not a test of ω > 1.",
-    NEUTRAL: "The null is rejected, but for sites with ω of 1, so this is not positive selection.",
-    NOTHING: "The null is not rejected.",
-}
-MOST_BRANCHES_SHOWN = 10
+_ALWAYS = ("name", "status", "test", "verdict", "statistic", "p", "q")
+_PLAIN = ("message", "reference", "foreground", "sequences", "codons")
 # The beta's parameters have the names of the test's own p and q, so a table gives them others.
 BETA_COLUMNS = {"p": "beta_p", "q": "beta_q"}
 
@@ -35,9 +36,10 @@ BETA_COLUMNS = {"p": "beta_p", "q": "beta_q"}
 class SelectionResult(Shown):
     """One gene's test. Where `status` is "undetermined" or "failed", there is no `p` and no `verdict`.
 
-    `q` is `p` corrected over the genes of a batch, and the verdict is from `q` at 0.05. With `each_branch`,
-    `branches` has every test, and the rest is the strongest, whose `p` is corrected over the branches.
-    `finding` is what a rejection of the null would mean.
+    `statistic` and `p` are as the test defines them. If it rejects, `robust` is a second test, on the masked
+    `alignment`. `q` is the larger of the two p values, corrected over the genes of a batch, and the `verdict`
+    is from `q` at 0.05. Where many `branches` or `sites` are tested, the rest is the strongest, whose `p` is
+    corrected over them.
     """
 
     name: str
@@ -50,48 +52,45 @@ class SelectionResult(Shown):
     reference: str = ""
     p: float | None = None
     q: float | None = None
-    finding: str = SELECTION
+    verdict: str | None = None
+    robust: Robust | None = None
     foreground: str = ""
+    sequences: int | None = None
+    codons: int | None = None
+    sites: Sites | SiteTests | None = None
     branches: tuple[Record, ...] = ()
+    given: Alignment | None = None
     notes: tuple[str, ...] = ()
     provenance: Record = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, record: Record) -> "SelectionResult":
-        """Rebuild from an uncorrected `to_dict` all that a batch needs, which excludes the trees."""
-        plain = ("name", "status", "message", "test", "statistic", "reference", "p", "q", "foreground")
-        alternative = record["alternative"] and record["alternative"] | {"sites": record["sites"]}
+        """Rebuild from an uncorrected `to_dict` all that a batch needs: no trees, and no alignment."""
+        sites = record["sites"]
         return cls(
-            **{key: record[key] for key in (*plain, "provenance")},
+            **{key: record.get(key) for key in (*_ALWAYS, *_PLAIN, "provenance")},  # type: ignore[arg-type]
             null=record["null"] and FitResult.from_dict(record["null"]),
-            alternative=alternative and FitResult.from_dict(alternative),
-            # q is never under p, so a null that p does not reject needs no finding.
-            finding=record["verdict"] or NOTHING,
+            alternative=record["alternative"] and FitResult.from_dict(record["alternative"]),
+            robust=Robust.from_dict(record["robust"]) if record.get("robust") else None,
+            sites=SiteTests.from_rows(sites) if sites and "alpha" in sites[0] else Sites.from_rows(sites),
             branches=tuple(record["branches"]),
             notes=tuple(record["notes"]),
         )
 
     @property
-    def verdict(self) -> str | None:
-        """What the test found at q < 0.05, or None where it can give no verdict."""
-        if self.q is None:
-            return None
-        return self.finding if self.q < LEVEL else NOTHING
-
-    @property
-    def sites(self) -> Sites | None:
-        """Each site's posterior under the alternative, if the test has a p value."""
-        return self.alternative.sites if self.alternative and self.p is not None else None
+    def alignment(self) -> Alignment | None:
+        """The `given` alignment, with any misaligned stretches masked."""
+        return self.given and masked(self.given, self.robust.masked if self.robust else ())
 
     def _values(self, *keys: str) -> Record:
-        always = ("name", "status", "test", "verdict", "statistic", "p", "q")
-        return {key: getattr(self, key) for key in (*always, *keys)}
+        return {key: getattr(self, key) for key in (*_ALWAYS, *keys)}
 
     def to_dict(self) -> Record:
         """Return plain values, as `--json` prints them."""
         fits = {"null": self.null, "alternative": self.alternative}
         return {
-            **self._values("message", "reference", "foreground"),
+            **self._values(*_PLAIN),
+            "robust": self.robust and self.robust.to_dict(),
             **{key: fit and replace(fit, sites=None).to_dict() for key, fit in fits.items()},
             "sites": self.sites.rows() if self.sites else [],
             "branches": list(self.branches),
@@ -101,13 +100,20 @@ class SelectionResult(Shown):
 
     def to_row(self) -> Record:
         """Flatten to a table's row, with the alternative model's estimates."""
-        row = self._values("foreground") if self.foreground else self._values()
-        if self.null and self.alternative:
-            row |= {"null_lnL": self.null.lnL, "alternative_lnL": self.alternative.lnL}
+        row, robust = self._values(), self.robust
+        row |= {"robust_p": robust and robust.p, "explanation": robust and robust.explanation}
+        row["masked"] = " ".join(map(str, robust.masked)) if robust else None
+        row |= {"sequences": self.sequences, "codons": self.codons}
+        if self.foreground:
+            row["foreground"] = self.foreground
+        if self.null:
+            row["null_lnL"] = self.null.lnL
+        if self.alternative:
+            row["alternative_lnL"] = self.alternative.lnL
             for name, each in self.alternative.parameters.items():
                 row[BETA_COLUMNS.get(name, name)] = None if each.undetermined else each.estimate
         if self.sites and (self.p or 0) < LEVEL:
-            row["selected_sites"] = " ".join(map(str, (self.sites.probability >= LIKELY).nonzero()[0] + 1))
+            row["selected_sites"] = " ".join(map(str, self.sites.selected.nonzero()[0] + 1))
         return row | {"message": self.message}
 
     def to_frame(self) -> "DataFrame":
@@ -115,7 +121,7 @@ class SelectionResult(Shown):
         return data_frame([self.to_row()])
 
     def plot(self) -> "Figure":
-        """Draw each site's probability of selection, and the tree with any foreground."""
+        """Draw each site's evidence of selection, and the tree with any foreground or selected branches."""
         from jaxphylo.report.plots.selection import plot_test
 
         fit = self.alternative
@@ -123,30 +129,46 @@ class SelectionResult(Shown):
             raise InputError(f"{self.name} has no test to plot: {self.message}")
         outcome = self.status if self.p is None else f"p = {self.p:.2g}, {self.verdict}"
         unit = "dN" if fit.omega_undetermined else "substitutions per codon"
-        return plot_test(self.name, f"{self.test}, {outcome}", self.sites, tree, unit, bool(self.foreground))
+        marked = "the foreground is red" if self.foreground else ""
+        if self.test == "aBSREL":
+            called = [each["node"] - 1 for each in self.branches if each["q"] < LEVEL]
+            tree, marked = labelled(tree, called), f"branches with q < {LEVEL} are red"
+        stretches = self.robust.masked if self.robust else ()
+        return plot_test(self.name, f"{self.test}, {outcome}", self.sites, stretches, tree, unit, marked)
 
     def _page(self) -> Page:
-        if not self.null or not self.alternative:
+        if not self.alternative:
             return Page(f"{self.name}: failed", [], [self.message])
-        rows = [["model", "lnL", "estimates"], *(_fit_cells(fit) for fit in (self.null, self.alternative))]
+        rows = [["model", "lnL", "estimates"], *(_fit_cells(fit) for fit in (self.null, self.alternative) if fit)]
         paragraphs = [f"Foreground: {self.foreground}."] if self.foreground else []
         if self.p is not None:
+            lists_sites = self.verdict == SELECTION or isinstance(self.sites, SiteTests)
             paragraphs += [
                 f"2ΔlnL = {self.statistic:.3f}, p = {self.p:.3g}, against {self.reference.rstrip('.')}.",
-                _MEANINGS[str(self.verdict)],
-                sites_text(self.sites) if self.verdict == SELECTION else "",
+                _second_test(self.robust) if self.robust else "",
+                MEANINGS[str(self.verdict)],
+                sites_text(self.sites) if lists_sites else "",
             ]
-        ranked = sorted(self.branches, key=lambda each: -each["statistic"])[:MOST_BRANCHES_SHOWN]
-        listed = [
-            f"{e['statistic']:9.3f} {e['p']:9.2g} {e['corrected_p']:11.2g}   {e['branch']}" for e in ranked
-        ]
+        stretches = self.robust.masked if self.robust else ()
         return Page(
-            f"{self.name}: {self.test} with {self.null.freqs} frequencies, on {self.null.data}",
+            f"{self.name}: {self.test} with {self.alternative.freqs} frequencies, on {self.alternative.data}",
             rows,
             [*paragraphs, self.message, f"status: {self.status}"],
             self.notes,
-            ["    2ΔlnL         p   corrected   branch", *listed] if listed else (),
+            [*branch_lines(self.branches), *(stretch_lines(self.given, stretches) if self.given else ())],
         )
+
+
+def _second_test(robust: Robust) -> str:
+    """Say what the second test allowed for and found."""
+    count = f"{counted(len(robust.masked), 'misaligned stretch')} masked"
+    if robust.explanation == MISALIGNMENT:
+        return f"With {count}, p = {robust.p:.3g}, so misalignment explains the rejection."
+    allowed = "rate variation and double changes allowed"
+    text = f"With {f'{count}, and ' if robust.masked else ''}{allowed}, p = {robust.p:.3g}."
+    if robust.explanation == WEAK:
+        return f"{text} Neither fits much better, but the evidence is too weak to rule them out."
+    return f"{text} The rejection is explained by {robust.explanation}." if robust.explanation else text
 
 
 def _fit_cells(fit: FitResult) -> list[str]:
@@ -159,10 +181,24 @@ class SelectionResults(ResultList[SelectionResult]):
 
     @classmethod
     def corrected(cls, results: Iterable[SelectionResult]) -> "SelectionResults":
-        """Add Benjamini and Hochberg's q values, over the genes that have a p value."""
-        given = list(results)
-        q = iter(benjamini_hochberg([each.p for each in given if each.p is not None]).tolist())
-        return cls(each if each.p is None else replace(each, q=next(q)) for each in given)
+        """Add q values and verdicts, over the genes that have a p value and over all their branches."""
+        every = list(results)
+        tests = [(e.p, e.robust.p if e.robust else None, str(e.verdict)) for e in every if e.p is not None]
+        outcomes = iter(q_and_verdicts(tests))
+        branches = iter(with_q([branch for each in every for branch in each.branches]))
+        for index, each in enumerate(every):
+            if each.p is not None:
+                (q, verdict), own = next(outcomes), tuple(islice(branches, len(each.branches)))
+                every[index] = replace(each, q=q, verdict=verdict, branches=own)
+        return cls(every)
+
+    def branch_rows(self) -> list[Record]:
+        """List the tests of every gene's branches."""
+        return [{"name": each.name} | branch for each in self for branch in each.branches]
+
+    def branches(self) -> "DataFrame":
+        """Tabulate the tests of branches, with a row for each gene and branch."""
+        return data_frame(self.branch_rows())
 
     @classmethod
     def from_dicts(cls, records: Iterable[Record]) -> "SelectionResults":
@@ -178,7 +214,7 @@ class SelectionResults(ResultList[SelectionResult]):
         """Draw the genes' p values against those expected under the null."""
         from jaxphylo.report.plots.selection import plot_p_values
 
-        genes = [(each.name, each.p, each.verdict != NOTHING) for each in self if each.p is not None]
+        genes = [(each.name, each.p, str(each.verdict)) for each in self if each.p is not None]
         if not genes:
             raise InputError("No gene has a p value to plot.")
         return plot_p_values(next(each.test for each in self if each.p is not None), genes)
@@ -189,7 +225,8 @@ class SelectionResults(ResultList[SelectionResult]):
             numbers = ["", "", ""]
             if each.p is not None:
                 numbers = [f"{each.statistic:.3f}", f"{each.p:.3g}", f"{each.q:.3g}"]
-            rows.append([each.name, each.status, *numbers, each.verdict or ""])
+            why = each.robust.explanation if each.robust and each.verdict == NOT_ROBUST else ""
+            rows.append([each.name, each.status, *numbers, f"{each.verdict}: {why}" if why else each.verdict or ""])
         verdicts = Counter(each.verdict for each in self if each.verdict)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
         title = f"{counted(len(self), 'test')} of {self[0].test}" if self else "No tests"

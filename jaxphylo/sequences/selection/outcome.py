@@ -1,0 +1,137 @@
+"""Fit a test's models to one gene, and compute its statistics and p values."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxphylo.core.tree import Tree
+from jaxphylo.inference.hypotheses import LEVEL, benjamini_hochberg
+from jaxphylo.runtime.jobs import Plan
+from jaxphylo.runtime.scheduler import few_at_a_time
+from jaxphylo.sequences.fitting.gene_fits import GeneFits
+from jaxphylo.sequences.fitting.search import Search
+from jaxphylo.sequences.foreground import distinct_branches, labelled
+from jaxphylo.sequences.selection import adaptive
+from jaxphylo.sequences.selection.site_tests import SiteRates, fel, meme
+from jaxphylo.sequences.selection.tests import TestOptions
+
+
+class BranchTest(NamedTuple):
+    """One branch, as its node or a root's two, with its highest ω and that class's proportion of sites."""
+
+    nodes: list[int]
+    omega: float
+    proportion: float
+    statistic: float
+    p: float
+
+
+class Outcome(NamedTuple):
+    """A gene's test. Of many `branches` or `sites` it is the strongest, whose `p` is corrected over them."""
+
+    null: Search | None
+    alternative: Search
+    statistic: float
+    p: float
+    reference: str
+    branches: tuple[BranchTest, ...] = ()
+    sites: SiteRates | None = None
+
+
+def run_test(
+    fits: GeneFits, options: TestOptions, tree: Tree | None = None, earlier: Outcome | None = None
+) -> Plan[Outcome]:
+    """Test a gene. After an `earlier` test of its branches, only those with p under 0.05 are tested."""
+    if options.definition.unit == "site":
+        return _each_site(fits, options, tree)
+    if options.definition.unit == "branch":
+        return _adaptive_branches(fits, options, tree, earlier)
+    return _each_foreground(fits, options, earlier) if options.each_branch else _pair(fits, options, tree)
+
+
+def _pair(fits: GeneFits, options: TestOptions, tree: Tree | None) -> Plan[Outcome]:
+    """Compare the null and the alternative."""
+    assert options.null
+    if options.null.uses_labels == options.alternative.uses_labels:
+        null, alternative = yield from fits.search([options.null, options.alternative], tree)
+    else:
+        (alternative,) = yield from fits.search([options.alternative], tree)
+        null = yield from fits.simpler(options.alternative)
+    return _compared(null, alternative, options)
+
+
+def _compared(null: Search, alternative: Search, options: TestOptions) -> Outcome:
+    statistic = max(2 * float(alternative.best.value - null.best.value), 0.0)
+    reference = options.reference(len(alternative.problem.dataset.groups.names))
+    return Outcome(null, alternative, statistic, reference.p(statistic), str(reference))
+
+
+def _branch_test(nodes: list[int], outcome: Outcome) -> BranchTest:
+    problem, best, _ = outcome.alternative
+    omegas, weights = problem.bound.omegas_in(best.point, problem.dataset.groups.of_node[nodes[0]])
+    return BranchTest(nodes, float(omegas[-1]), float(weights[-1]), outcome.statistic, outcome.p)
+
+
+def _corrected(strongest: Outcome, branches: list[BranchTest]) -> Outcome:
+    return strongest._replace(
+        p=min(strongest.p * len(branches), 1.0),
+        reference=f"{strongest.reference}, with Holm's correction for {len(branches)} branches",
+        branches=tuple(branches),
+    )
+
+
+def _rejected(earlier: Outcome) -> list[list[int]]:
+    return [each.nodes for each in earlier.branches if each.p < LEVEL]
+
+
+def _each_foreground(fits: GeneFits, options: TestOptions, earlier: Outcome | None) -> Plan[Outcome]:
+    """Take each branch in turn as the foreground. Only the strongest's fits are kept."""
+    tree = (yield from fits.simpler(options.alternative)).problem.dataset.tree
+    strongest: list[Outcome] = []
+
+    def one(nodes: list[int]) -> Plan[BranchTest]:
+        outcome = yield from _pair(fits, options, labelled(tree, nodes))
+        strongest[:] = [max([*strongest, outcome], key=lambda each: each.statistic)]
+        return _branch_test(nodes, outcome)
+
+    is_reversible = options.alternative.substitution.is_reversible
+    branches = _rejected(earlier) if earlier else distinct_branches(tree, is_reversible)
+    tests = yield from few_at_a_time(map(one, branches))
+    return _corrected(strongest[0], tests)
+
+
+def _adaptive_branches(
+    fits: GeneFits, options: TestOptions, tree: Tree | None, earlier: Outcome | None
+) -> Plan[Outcome]:
+    """Run aBSREL. After an earlier run, each branch keeps its number of classes."""
+    if earlier:
+        full, branches = (yield from adaptive.refit(fits, options.alternative, earlier.alternative)), _rejected(earlier)
+    else:
+        (start,) = yield from fits.search([options.alternative], tree)
+        full = yield from adaptive.fit(fits, start)
+        branches = adaptive.tested_branches(start, full)
+    full, nulls = yield from adaptive.nulls(full, branches)
+    outcomes = [_compared(null, full, options) for null in nulls]
+    tests = list(map(_branch_test, branches, outcomes))
+    return _corrected(max(outcomes, key=lambda each: each.statistic), tests)
+
+
+def _each_site(fits: GeneFits, options: TestOptions, tree: Tree | None) -> Plan[Outcome]:
+    """Run FEL or MEME. The gene's p is Simes's, over the sites at which β exceeds α."""
+    (found,) = yield from fits.search([options.alternative], tree)
+    sites = yield from (fel if options.test == "FEL" else meme)(found.problem, found.best.point)
+    is_positive = sites.beta > sites.alpha
+    statistic = float(np.max(sites.statistic * is_positive))
+    reference = f"{options.reference(1)}, with Simes's correction for {len(sites.p):,} sites"
+    return Outcome(None, found, statistic, simes(np.where(is_positive, sites.p, 1)), reference, sites=sites)
+
+
+def simes(p: np.ndarray) -> float:
+    """Return the p value of the hypothesis that all these nulls hold."""
+    return float(benjamini_hochberg(p).min())
+
+
+def on_own_labels(options: TestOptions) -> TestOptions:
+    """Return the options for a tree that has the foreground as its labels."""
+    return replace(options, fitting=options.fitting | {"foreground": None, "restarts": 0, "se": "none"})

@@ -1,0 +1,91 @@
+"""The second test of a gene whose null is rejected, which allows for what else could have rejected it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxphylo.core.alignment import Alignment
+from jaxphylo.inference.hypotheses import LEVEL
+from jaxphylo.models.codon import DOUBLE, with_double_changes
+from jaxphylo.models.rates import FreeRates
+from jaxphylo.runtime.jobs import Plan, together
+from jaxphylo.sequences.fitting.gene_fits import GeneFits
+from jaxphylo.sequences.fitting.search import Search
+from jaxphylo.sequences.selection.masking import masked, misaligned_stretches
+from jaxphylo.sequences.selection.outcome import Outcome, run_test, simes
+from jaxphylo.sequences.selection.tests import RATE_CLASSES, TestOptions
+from jaxphylo.sequences.selection.verdicts import MISALIGNMENT, WEAK, Robust, finding
+
+# The second test's fits may expect this much more gain when they end, which cannot move p by much.
+TOLERANCE = 1e-3
+# A cause is named if the null loses this much lnL without it.
+NOTABLE_LOSS = 2.0
+
+
+class Retest(NamedTuple):
+    """`plain` is the gene's own test on the masked alignment, and `last` the last test that was run."""
+
+    robust: Robust
+    plain: Outcome
+    last: Outcome
+
+
+def retest(fits: GeneFits, options: TestOptions, first: Outcome) -> Plan[Retest]:
+    """Test again with misaligned stretches masked, and then with rate variation and double changes too."""
+    stretches = yield from misaligned_stretches((yield from fits.one_ratio(options.alternative)))
+    alignment, plain = masked(fits.alignment, stretches), first
+    options = options.with_fitting(restarts=0, se="none")
+    if stretches:
+        plain = yield from run_test(fits.on(alignment), options, earlier=first)
+        if (p := _p_after(first, plain, options)) >= LEVEL:
+            return Retest(Robust(p, plain.statistic, stretches, MISALIGNMENT), plain, plain)
+    second, explanation = plain, ""
+    if richer := _richer(options):
+        second = yield from run_test(fits.on(alignment, TOLERANCE), richer, earlier=first)
+    if (p := _p_after(first, second, options)) >= LEVEL:
+        explanation = yield from _explanation(second.null or second.alternative, options)
+    return Retest(Robust(p, second.statistic, stretches, explanation), plain, second)
+
+
+def _richer(options: TestOptions) -> TestOptions | None:
+    """Add double changes and rates that vary, unless the model has both. A site test has its own rates."""
+    model = options.alternative.substitution
+    matrix, rates = with_double_changes(model.rate_model), model.rates
+    if rates.classes == 1 and options.definition.unit != "site":
+        rates = FreeRates(RATE_CLASSES, rates.invariant)
+    if matrix is model.rate_model and rates is model.rates:
+        return None
+    return options.with_fitting(model=replace(model, rate_model=matrix, omega=None, rates=rates))
+
+
+def _p_after(first: Outcome, again: Outcome, options: TestOptions) -> float:
+    """Return the gene's p in a later test, which counts only where it finds what the first did."""
+    if first.branches:
+        before = {each.nodes[0]: each.p for each in first.branches}
+        return min(1.0, len(before) * min(max(each.p, before[each.nodes[0]]) for each in again.branches))
+    if first.sites and again.sites:
+        is_positive = (first.sites.beta > first.sites.alpha) & (again.sites.beta > again.sites.alpha)
+        return simes(np.where(is_positive, np.maximum(first.sites.p, again.sites.p), 1))
+    is_same = finding(first.alternative, options.test) == finding(again.alternative, options.test)
+    return again.p if is_same or again.p >= LEVEL else 1.0
+
+
+def _explanation(null: Search, options: TestOptions) -> Plan[str]:
+    """Name the additions to the model without which the second test's null fits much worse."""
+    problem, best, _ = null
+    layout, (_, scales, low, *_) = problem.model.layout, problem.settings
+    had = options.alternative.substitution.layout.parameters
+
+    def loss(parameter: str) -> Plan[float]:
+        if parameter in had or not (places := layout.places(parameter)):
+            return 0.0
+        is_kept = ~np.isin(np.arange(len(scales)), places)
+        start = np.where(is_kept, best.point, low)
+        (without,) = yield [problem.optimisation.changed(start=start, scales=scales * is_kept, tolerance=0.05)]
+        return best.value - without.value
+
+    causes = {"rate variation": "rate_ratios", "double changes": DOUBLE}
+    losses = yield from together(map(loss, causes.values()))
+    ranked = sorted(zip(losses, causes, strict=True), reverse=True)
+    return " and ".join(cause for each, cause in ranked if each > NOTABLE_LOSS) or WEAK

@@ -1,0 +1,78 @@
+"""What a test for selection concludes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxphylo.core.estimates import Stretch
+from jaxphylo.core.status import Record
+from jaxphylo.inference.hypotheses import LEVEL, benjamini_hochberg
+from jaxphylo.sequences.fitting.search import Search
+
+SELECTION, DIFFERS, NEUTRAL = "selection", "omega differs", "neutral sites"
+RELAXED, INTENSIFIED, NOT_ROBUST, NOTHING = "relaxed", "intensified", "not robust", "none found"
+MEANINGS = {
+    SELECTION: "Positive selection: some sites have ω above 1.",
+    DIFFERS: "ω differs among the branches. That is not a test of ω > 1.",
+    NEUTRAL: "The null is rejected, but for sites with ω of 1, so this is not positive selection.",
+    RELAXED: "Selection is relaxed on the foreground: each ω is nearer to 1.",
+    INTENSIFIED: "Selection is intensified on the foreground: each ω is farther from 1.",
+    NOT_ROBUST: "Not robust: the rejection does not survive the second test.",
+    NOTHING: "The null is not rejected.",
+}
+MISALIGNMENT, WEAK = "misalignment", "weak evidence"
+
+
+@dataclass(frozen=True)
+class Robust:
+    """The second test of a gene whose null was rejected. If it does not reject, `explanation` says why."""
+
+    p: float
+    statistic: float
+    masked: tuple[Stretch, ...] = ()
+    explanation: str = ""
+
+    @classmethod
+    def from_dict(cls, record: Record) -> "Robust":
+        masked = (Stretch(tuple(each["sequences"]), each["first"], each["last"]) for each in record["masked"])
+        return cls(**record | {"masked": tuple(masked)})
+
+    def to_dict(self) -> Record:
+        masked = [each._asdict() | {"sequences": list(each.sequences)} for each in self.masked]
+        return vars(self) | {"masked": masked}
+
+
+def finding(alternative: Search, test: str | None) -> str:
+    """Say what a rejection of the null would mean, at the alternative's optimum."""
+    problem, best, _ = alternative
+    if test in ("branch", "clade-C", "clade-D"):
+        return DIFFERS
+    if test == "RELAX":
+        return RELAXED if best.point[problem.index("k")] < 0 else INTENSIFIED
+    if test in ("aBSREL", "FEL", "MEME"):
+        return SELECTION
+    omegas, _ = problem.bound.omegas_in(best.point, -1)
+    return SELECTION if omegas[-1] > 1.001 else NEUTRAL
+
+
+def q_and_verdicts(tests: Sequence[tuple[float, float | None, str]]) -> list[tuple[float, str]]:
+    """Correct a batch, from each gene's p, the p of any second test, and what a rejection would mean."""
+    plain = benjamini_hochberg([p for p, _, _ in tests])
+    weaker = benjamini_hochberg([max(p, second or 0) for p, second, _ in tests]).tolist()
+    corrected = []
+    for (*_, found), plain_q, q in zip(tests, plain, weaker, strict=True):
+        if q >= LEVEL:
+            found = NOT_ROBUST if plain_q < LEVEL else NOTHING
+        corrected.append((q, found))
+    return corrected
+
+
+def with_q(branches: Sequence[Record]) -> list[Record]:
+    """Add Benjamini and Hochberg's q to these tests of branches, from the weaker of each one's two.
+
+    A branch that had no second test keeps at least its p by Holm's correction, so that it is not called.
+    """
+    q = benjamini_hochberg([max(each["p"], each.get("robust_p") or 0) for each in branches]).tolist()
+    return [
+        each | {"q": max(own, each["corrected_p"]) if each.get("robust_p") is None else own}
+        for each, own in zip(branches, q, strict=True)
+    ]

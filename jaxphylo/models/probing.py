@@ -169,27 +169,37 @@ def _units(
 
     for index in signed:
         units[index] = _unit(effect, direction(index))
-    # In a product of small starts each entry seems weak, until they move together.
     steps = np.where(units > 1, units / 10, 0)
-    apart = sum(np.log1p(effect(steps * direction(index))) for index in signed if steps[index])
-    if steps.any() and np.log1p(effect(steps)) > 2 * apart:
-        return np.minimum(units, 1)
+    apart = {index: np.log1p(effect(steps * direction(index))) for index in signed if steps[index]}
+    # In a product of small starts each entry seems weak, until they move together. A pass in one order
+    # finds all of its factors but the first.
+    for order in (list(apart), list(apart)[::-1]):
+        moved, expected = np.zeros(len(start)), 0.0
+        for index in order:
+            further = with_coordinate(moved, index, steps)
+            if np.log1p(effect(further)) > 2 * (expected + apart[index]):
+                units[index] = 1
+            else:
+                moved, expected = further, expected + apart[index]
     return units
 
 
 def _unit(effect: Callable[[np.ndarray], float], direction: np.ndarray) -> float:
     """Find one entry's unit, from the effects of steps in its direction."""
 
-    def is_noticed(power: int) -> bool:
-        return effect(direction * 10.0 ** (power - 1)) >= NOTICEABLE
+    def effect_at(power: int) -> float:
+        return effect(direction * 10.0 ** (power - 1))
 
-    if is_noticed(-2):
-        return 10.0 ** next((power for power in range(-2, -12, -1) if not is_noticed(power - 1)), 0)
-    if is_noticed(1):  # Within tenfold of 1 is near enough for the optimiser.
-        return 1.0
-    unit = 10.0 ** next(filter(is_noticed, range(2, 9)), 0)
-    # An effect that grows much faster than the step is that of a start on a plateau.
-    return unit if effect(direction * unit / 10) <= 20 * effect(direction * unit / 100) else 1.0
+    if effect_at(-2) >= NOTICEABLE:
+        power = next((each for each in range(-2, -12, -1) if effect_at(each - 1) < NOTICEABLE), 0)
+    else:
+        power = next((each for each in range(-1, 9) if effect_at(each) >= NOTICEABLE), 0)
+    # An effect that grows much faster than the step is that of a start on a plateau, and overstates the
+    # unit. It does so more if the step has crossed to another plateau, as in a sigmoid.
+    if (found := effect_at(power)) > 20 * effect_at(power - 1):
+        power -= 2 if effect_at(power + 1) < 2 * found else 1
+    # Within tenfold of 1 is near enough for the optimiser.
+    return 10.0**power if abs(power) > 1 else 1.0
 
 
 def diameter(rates: Float[np.ndarray, "states states"]) -> int:

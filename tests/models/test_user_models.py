@@ -174,6 +174,29 @@ def test_a_signed_parameter_that_starts_where_it_is_flat_is_not_taken_for_a_larg
     assert jp.fit(GLOBIN, TREE, model, se="none").lnL == pytest.approx(k80.lnL, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("starts", "ratio"),
+    [
+        ({"x": 100}, lambda p: 1 + (p["x"] / 1e5) ** 2),
+        ({"x": 5e4}, lambda p: 1.5 + 18 * jax.nn.sigmoid(p["x"] / 1e4)),
+        ({"x": 5e-4}, lambda p: 1.5 + 18 * jax.nn.sigmoid(p["x"] * 1e4)),
+    ],
+    ids=["square", "wide sigmoid", "narrow sigmoid"],
+)
+def test_a_signed_parameter_of_any_size_leaves_a_flat_start(k80, starts, ratio):
+    parameters = {name: jp.Parameter(start, -np.inf, np.inf) for name, start in starts.items()}
+    model = jp.RateModel(BASES, parameters, lambda p: (jnp.where(IS_TRANSITION, ratio(p), 1), EQUAL))
+    assert jp.fit(GLOBIN, TREE, model, se="none").lnL == pytest.approx(k80.lnL, abs=1e-3)
+
+
+def test_a_product_of_small_starts_leaves_another_parameter_its_unit():
+    def rates(p):
+        return jnp.where(IS_TRANSITION, jnp.exp(p["large"] / 1e6), jnp.exp(p["a"] * p["b"])), EQUAL
+
+    parameters = dict.fromkeys(("a", "large", "b"), jp.Parameter(0.001, -np.inf, np.inf))
+    assert jp.RateModel(BASES, parameters, rates).properties.units == {"a": 1, "large": 1e6, "b": 1}
+
+
 def test_a_likelihood_takes_a_signed_parameter_at_its_own_size():
     model, tree = (
         signed(1e3, jp.Parameter(500, -1e4, 1e4)),

@@ -303,6 +303,25 @@ def test_what_cannot_be_done_is_refused(options, message):
         jp.sample(PAIR, "(a:0.1,b:0.1);", **K80 | options)
 
 
+@pytest.mark.parametrize(("model", "name"), [("M0", "kapa"), ("M0", "omega_1"), ("branch", "omega1")])
+def test_a_mistyped_prior_is_refused_before_any_gene_is_fitted(model, name):
+    with pytest.raises(jp.InputError, match=f"--prior {name}: it is not sampled"):
+        jp.sample_many([GLOBIN, GLOBIN], TREE, model, priors={name: (2, 1)})
+
+
+@pytest.mark.parametrize(
+    ("options", "priors"),
+    [
+        (Options("branch", fix={"omega": 1}), {"omega_1": (2, 1), "omegas": (2, 1), "kappa": (2, 1)}),
+        (Options("free-ratios"), {"omegas": lambda omegas: -omegas @ jnp.ones(7)}),
+        (Options("clade-C"), {"omega2_1": (2, 1), "omega2": (2, 1), "tree_length": (2, 1)}),
+        (Options("branch-site"), {"omega2": (2, 1)}),
+    ],
+)
+def test_a_prior_that_some_tree_would_suit_is_not_refused_early(options, priors):
+    posterior.check_priors(options, priors)
+
+
 def test_the_command_writes_and_resumes_a_batch(tmp_path):
     for name, rows in (("pair", PAIR), ("four", FOUR), ("lone", {"a": PAIR["a"]})):
         (tmp_path / f"{name}.fasta").write_text("".join(f">{key}\n{row}\n" for key, row in rows.items()))

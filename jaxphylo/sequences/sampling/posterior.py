@@ -53,6 +53,23 @@ class Sampling(NamedTuple):
         return provenance | {"options": provenance["options"] | self._asdict() | {"priors": priors}}
 
 
+def check_priors(options: Options, given: Mapping[str, Prior]) -> None:
+    """Refuse the priors that would not suit the model on any tree."""
+    model = options.substitution.on(("", "NAME"))
+    if model.omega and (omega := model.omega).group_omega:
+        # The tree gives these their names and their number.
+        per_group = model.layout.owners[f"{omega.group_omega}_NAME"]
+        given = {
+            name: prior
+            for name, prior in given.items()
+            if name != per_group and not omega.names_a_group(str(name))
+        }
+    if given:
+        names = (each.name for each in model.layout.coordinates)
+        free = [name in model.estimated and name not in options.fixed for name in names]
+        choose_priors(model.layout, np.array([*free, not options.fix_branches]), given)
+
+
 def sample_gene(gene: Gene, options: Options, sampling: Sampling) -> Plan[SampleResult]:
     """Fit one gene, and sample its posterior."""
     fits = gene.fits(options)

@@ -16,7 +16,7 @@ from jaxphylo.runtime.scheduler import in_order, only
 from jaxphylo.sequences.inputs import Gene, TreesLike, as_batch, stream_genes
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.result import FitResult
-from jaxphylo.sequences.sampling.posterior import Sampling, sample_gene
+from jaxphylo.sequences.sampling.posterior import Sampling, check_priors, sample_gene
 from jaxphylo.sequences.sampling.result import SampleResult, SampleResults
 
 
@@ -53,6 +53,7 @@ def stream_samples(
         for name, prior in as_mapping("priors", given.priors).items()
     }
     options, sampling = Options.of(given), Sampling(priors, int(given.chains), int(given.ess))
+    check_priors(options, priors)
 
     def analyse(gene: Gene) -> Plan[SampleResult]:
         return sample_gene(gene, options.suited_to(gene.alignment, "M0"), sampling)

@@ -89,6 +89,8 @@ def search_tree(gene: Gene, options: Options) -> Plan[Solution]:
     The moves need a reversible model. Any other is made so for them, and then chooses the root.
     """
     options.require_one_omega("A tree search")
+    if options.fix_branches:
+        raise InputError("A tree search has no lengths to fix. Drop --fix-branches, or fit a given tree.")
     alignment = replace(gene.alignment, tree=None)
     model, searched = options.substitution, options
     if not model.is_reversible:

@@ -152,9 +152,6 @@ class TreeSearch(GeneAnalysis):
     headline = ("wrong_splits", "tree_length")
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
-        # Not refused with the config, since a stored sweep that has it must still open.
-        if self.options.fix_branches:
-            raise InputError("A tree search has no lengths to fix. Drop options.fix_branches, or use fit.")
         result = (yield from search_tree(*self.gene(data))).result
         return [_fit_row(result) | _tree_error(result.tree, data)]
 

@@ -59,3 +59,8 @@ def test_the_accelerators_layout_scores_the_same_moves(monkeypatch):
     assert [move.gain for move in run(tree_search._promising_moves(problem, top, None))] == pytest.approx(
         expected
     )
+
+
+def test_a_search_for_a_training_tree_refuses_fixed_branches():
+    with pytest.raises(jp.InputError, match="no lengths to fix"):
+        jp.train([PROTEINS], fix_branches=True)

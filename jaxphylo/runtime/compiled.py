@@ -15,11 +15,43 @@ from jaxphylo.runtime import backend, program_cache, workspaces
 
 _programs: dict[Hashable, "Program"] = {}
 _turns: dict[Hashable, threading.Lock] = {}
-# The seconds spent compiling, and when the last compiling ended.
-_spent, _clock = [0.0, 0.0], threading.Lock()
 # Two programs on several devices, started from a caller's threads, could each hold one that the other waits
 # for.
 _all_devices = threading.Lock()
+# How the name of a thread that compiles ahead begins.
+AHEAD = "jaxphylo-ahead"
+
+
+class _Clock:
+    """Divides time into that in which some thread is held up by compiling, and the rest."""
+
+    def __init__(self) -> None:
+        self._lock, self._since = threading.Lock(), time.perf_counter()
+        self._held_up, self._working, self._compiling = 0, 0.0, 0.0
+
+    def read(self, change: int = 0) -> tuple[float, float]:
+        """Return the seconds of work and of compiling so far, and add `change` to the threads held up."""
+        with self._lock:
+            now = time.perf_counter()
+            if self._held_up:
+                self._compiling += now - self._since
+            else:
+                self._working += now - self._since
+            self._since, self._held_up = now, self._held_up + change
+            return self._working, self._compiling
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Count the block as compiling, unless this thread compiles ahead while the others work."""
+        change = 0 if threading.current_thread().name.startswith(AHEAD) else 1
+        self.read(change)
+        try:
+            yield
+        finally:
+            self.read(-change)
+
+
+_clock = _Clock()
 
 
 def signature(arguments: PyTree) -> tuple[PyTreeDef, Hashable]:
@@ -44,7 +76,7 @@ def compiled(
     """
     key = (build, settings, signature(arguments))
     if key not in _programs:
-        with _turns.setdefault(key, threading.Lock()), _timed():
+        with _clock.compiling(), _turns.setdefault(key, threading.Lock()):
             if key not in _programs:
                 _programs[key] = Program(build, settings, arguments, devices, on_host, workspace, level)
     return _programs[key]
@@ -86,7 +118,7 @@ class Program:
             if executable is not self._loaded or "RESOURCE_EXHAUSTED" in str(error):
                 raise
         # What came from the cache has failed, and would in every later run.
-        with _timed():
+        with _clock.compiling():
             assert self._path
             program_cache.drop(self._path)
             self._executable = self._compile(arguments)
@@ -113,16 +145,6 @@ class Program:
         return executable
 
 
-@contextlib.contextmanager
-def _timed() -> Iterator[None]:
-    """Add to the time spent compiling. Time in which several threads compile counts once."""
-    began = time.perf_counter()
-    yield
-    with _clock:
-        now = time.perf_counter()
-        _spent[:] = _spent[0] + now - max(began, _spent[1]), now
-
-
 def is_begun(build: Callable[..., Callable], settings: tuple, arguments: PyTree) -> bool:
     """Tell whether this process has started to compile or load a program."""
     return (build, settings, signature(arguments)) in _turns
@@ -134,10 +156,10 @@ def is_compiled(build: Callable[..., Callable], settings: tuple, arguments: PyTr
 
 
 def seconds_compiling() -> float:
-    """Return what this process has spent so far on compiling and loading programs."""
-    return _spent[0]
+    """Return how long this process has waited so far for programs to compile or load."""
+    return _clock.read()[1]
 
 
 def working_clock() -> float:
-    """Read a clock that stands still during compiling."""
-    return time.perf_counter() - seconds_compiling()
+    """Read a clock that stands still while any job waits for a program to compile or load."""
+    return _clock.read()[0]

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 from jaxphylo.core.machine import core_count
 from jaxphylo.runtime import backend, workspaces
-from jaxphylo.runtime.compiled import compiled, is_begun
+from jaxphylo.runtime.compiled import AHEAD, compiled, is_begun
 from jaxphylo.runtime.jobs import HostJob, Job, Plan, Request, Result, together
 from jaxphylo.runtime.stacks import Stacker
 
@@ -19,7 +19,7 @@ PLANS_PER_ACCELERATOR = 256
 
 _room = threading.Condition()
 _held: list[int] = []
-_compiler = ThreadPoolExecutor(1)
+_compiler = ThreadPoolExecutor(1, thread_name_prefix=AHEAD)
 
 
 def run(plan: Plan[Result]) -> Result:

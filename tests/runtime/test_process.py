@@ -5,6 +5,9 @@ import queue
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,7 +17,7 @@ import jaxphylo as jp
 from jaxphylo.core import machine, revision
 from jaxphylo.inference.lbfgs import Settings
 from jaxphylo.inference.optimise import optimise_on_host, step_program
-from jaxphylo.runtime import backend, compiled, program_cache
+from jaxphylo.runtime import backend, compiled, program_cache, scheduler
 from jaxphylo.runtime.jobs import HostJob, Job
 from jaxphylo.runtime.scheduler import run, stream
 
@@ -228,3 +231,33 @@ sys.argv = "jaxphylo simulate --model LG --taxa 3 --sites 20 --threads 1".split(
 main()
 """
     assert python(script).splitlines()[-1] == "2" or backend.on_accelerator()
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_the_working_clock_stops_only_while_a_job_waits_for_its_program(ahead):
+    begun, may_end = threading.Event(), threading.Event()
+
+    def build():
+        begun.set()
+        may_end.wait(60)
+        return lambda x: x + 1
+
+    def passes():
+        before = compiled.working_clock()
+        time.sleep(0.05)
+        return compiled.working_clock() - before
+
+    scheduler._compiler.submit(int).result()  # Earlier tests may have left it work.
+    with ThreadPoolExecutor(1) as worker:
+        ask = partial(compiled.compiled, build, (), np.zeros(1))
+        (scheduler._compiler if ahead else worker).submit(ask)
+        try:
+            assert begun.wait(60)
+            if ahead:
+                assert passes() >= 0.04
+                worker.submit(ask)
+            assert any(passes() == 0 for _ in range(20))
+            stopped_at = compiled.working_clock()
+        finally:
+            may_end.set()
+    assert compiled.working_clock() >= stopped_at and passes() >= 0.04

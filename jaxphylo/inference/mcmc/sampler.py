@@ -137,7 +137,7 @@ class Sampler:
             divergent=self.statistics.divergent,
             trajectories=int(self.statistics.has_trajectory.sum()),
             evaluations=self._evaluations,
-            seconds=max(working_clock() - self._kept_since, 0),
+            seconds=working_clock() - self._kept_since,
             converged=converged,
         )
 

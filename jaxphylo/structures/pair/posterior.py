@@ -56,7 +56,7 @@ def infer_pair(
         result,
         seconds={
             "compile": seconds_compiling() - compiling,
-            "warmup": max(working_clock() - began - sampling, 0),
+            "warmup": working_clock() - began - sampling,
             "sampling": sampling,
         },
         notes=(

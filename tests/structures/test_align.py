@@ -157,6 +157,17 @@ def test_a_reversed_chain_with_another_sequence_is_unrelated():
     assert json.dumps(found.to_dict(), allow_nan=False) and png(found.plot())
 
 
+@pytest.mark.parametrize(
+    "rates", [{"fix": {"t": 0.1, "sigma2": 0.1}}, {"priors": {"mu": (1e4, 1e4), "t": (1e4, 1e3)}}]
+)
+def test_rates_that_hide_a_superposition_do_not_decide_whether_a_pair_is_related(rates):
+    found = align(ALPHA, BETA, **rates)
+    assert (found.status, found.related, found.aligned) == ("undetermined", True, False)
+    assert "at these rates" in repr(found)
+    assert json.dumps(found.to_dict(), allow_nan=False) and found.column_rows() and png(found.plot())
+    assert align(ALPHA, replace(shuffled(WORM), coordinates=WORM.coordinates[::-1]), **rates).related is False
+
+
 def test_copied_coordinates_are_at_zero_unless_the_sequence_differs():
     copy = ALPHA.moved(TURN, np.ones(3))
     part = jp.Protein("part", copy.sequence[10:], copy.coordinates[10:].round(3))

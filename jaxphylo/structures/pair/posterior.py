@@ -40,6 +40,10 @@ UNRELATED = (
     "The two look unrelated: they superpose no better than different folds do, and the sequences show no "
     "likeness. So they have no distance. If you know that they are homologues, add --assume-related."
 )
+UNSUITED_RATES = (
+    "The two are related, but cannot be aligned at these rates. Check --fix and --prior, or add "
+    "--assume-related to sample even so."
+)
 
 
 def infer_pair(
@@ -97,9 +101,12 @@ def _infer(
     if tested and not (yield from evidence.looks_related(target, optimum, matching.by_class)):
         unknown = dict.fromkeys(target.rates_at(optimum), UNKNOWN) if posterior else {}
         result = replace(result, status="undetermined", parameters=unknown)
-        if target.has_structure:
-            return replace(result, message=UNRELATED, related=False)
-        return replace(result, message=UNALIGNED)
+        if not target.has_structure:
+            return replace(result, message=UNALIGNED)
+        if (yield from _related_at_free_rates(target)):
+            # The superposition at these rates is as meaningless as that of an unrelated pair.
+            return replace(result, message=UNSUITED_RATES, related=True, motion=None)
+        return replace(result, message=UNRELATED, related=False)
     if posterior:
         result = yield from _sample(target, modes, matching.pair, draws_for_matches, random)
         result = _at_zero_if_identical(target, result)
@@ -108,6 +115,18 @@ def _infer(
 
 def _taken_as_related(target: Target) -> bool:
     return target.fixed_columns is not None or target.options.assume_related
+
+
+def _related_at_free_rates(target: Target) -> Plan[bool]:
+    """Test again without the fixed rates and the priors, which can hide a pair's superposition."""
+    if not (target.options.fixed or target.options.priors):
+        return False
+    if target.library.copied:  # Free rates then have no optimum.
+        return True
+    free = replace(target, options=replace(target.options, fix=None, priors=None))
+    optimum, _ = yield from best_optimum(free)
+    matching = yield from matches_at(free, optimum)
+    return (yield from evidence.looks_related(free, optimum, matching.by_class))
 
 
 def _bare_result(target: Target, matching: Matching, pose: Pose) -> AlignResult:

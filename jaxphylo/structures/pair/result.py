@@ -50,7 +50,7 @@ class AlignResult(Shown):
         class_probabilities: That two residues are matched in each class of drift, from rigid to loose.
         pair: The model's arrays, under which alignments are drawn and scored.
         fixed_columns: The alignment that was given, if any.
-        motion: What moves the second chain onto the first, if structures were used.
+        motion: What moves the second chain onto the first, if structures were used and suit the rates.
         long_tail: The run converged, but only the prior limits t from above.
         related: None where that was not tested, or sequences alone cannot tell.
         draws: Of each parameter that was sampled.
@@ -153,7 +153,8 @@ class AlignResult(Shown):
         Its `b_factors` can be each residue's percentage chance of being "aligned" rightly, or in the "core".
         """
         if not self.motion:
-            raise InputError(f"{self.name}: only the sequences were used, so there is no superposition.")
+            reason = "Only the sequences were used." if self.data == "sequences" else self.message
+            raise InputError(f"{self.name} has no superposition. {reason}")
         moved = self.proteins[1].moved(*self.motion)
         if b_factors is None:
             return moved

@@ -1,7 +1,7 @@
 """What a test for selection returns."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -25,6 +25,10 @@ from jaxphylo.report.selection_text import branch_lines, stretch_lines
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
+
+    from jaxphylo.io.convert import TreeLike
+    from jaxphylo.report.scan.genes import Settings
+    from jaxphylo.report.scan.tree import SpeciesTree
 
 _ALWAYS = ("name", "status", "test", "verdict", "statistic", "p", "q")
 _PLAIN = ("message", "reference", "foreground", "sequences", "codons")
@@ -199,6 +203,67 @@ class SelectionResults(ResultList[SelectionResult]):
     def branches(self) -> "DataFrame":
         """Tabulate the tests of branches, with a row for each gene and branch."""
         return data_frame(self.branch_rows())
+
+    def report(
+        self,
+        tree: "TreeLike | None" = None,
+        *,
+        alignment_of: Callable[[int], Alignment | None] | None = None,
+    ) -> str:
+        """Write the batch as one self-contained HTML page, which is `--out`'s report.html.
+
+        Args:
+            tree: The tree on which all the genes were tested. Without it, the page has no tree.
+            alignment_of: Gives a gene's alignment from its place, for results that have not kept theirs.
+        """
+        from jaxphylo.report.scan.document import scan_page
+        from jaxphylo.report.scan.genes import Gene
+
+        genes = []
+        for place, each in enumerate(self):
+            meaning = MEANINGS[each.verdict] if each.verdict and each.verdict != NOT_ROBUST else ""
+            findings = [meaning, _second_test(each.robust) if each.robust else ""]
+            masked = each.robust.masked if each.robust else ()
+            genes.append(Gene(place, each.to_row(), findings, each.sites, masked, each.branches))
+        alignment_of, settings = alignment_of or (lambda place: self[place].given), self._settings()
+        species = None if tree is None else self._species_tree(tree, settings.options, alignment_of)
+        return scan_page(genes, settings, species, alignment_of, batch_remarks(self))
+
+    def _settings(self) -> "Settings":
+        """Gather what a paragraph of methods needs, which must hold for all the genes."""
+        from jaxphylo.report.scan.genes import Settings
+        from jaxphylo.sequences.selection.tests import RATE_CLASSES
+
+        if not self or any(each.provenance["options"] != self[0].provenance["options"] for each in self):
+            raise InputError("A report needs one or more results, all of one test with the same options.")
+        fits = [each.alternative for each in self if each.alternative]
+        return Settings(
+            self[0].provenance["version"],
+            self[0].provenance["options"],
+            RATE_CLASSES,
+            freqs=sorted({fit.freqs for fit in fits}),
+            references=sorted({each.reference.partition(", with ")[0] for each in self if each.p is not None}),
+            joined=sum(any("by neighbour joining" in note for note in each.notes) for each in self),
+            with_proteins=sum(not fit.data.endswith(("codon", "codons")) for fit in fits),
+        )
+
+    def _species_tree(
+        self, given: "TreeLike", options: Record, alignment_of: Callable[[int], Alignment | None]
+    ) -> "SpeciesTree | None":
+        """Name the tree's branches, and leave it with just the labels that the tests used."""
+        from jaxphylo.io.convert import as_tree
+        from jaxphylo.report.scan.tree import SpeciesTree
+        from jaxphylo.sequences.foreground import branch_name, with_foreground
+
+        tree, first = as_tree(given), next((place for place, each in enumerate(self) if each.foreground), None)
+        if first is None or options["each_branch"]:
+            tree = labelled(tree, [])
+        else:
+            try:
+                tree = with_foreground(tree, options["foreground"], alignment_of(first))
+            except InputError:  # The foreground may be named by sequences that are no longer at hand.
+                return None
+        return SpeciesTree(tree, [branch_name(tree, node) for node in range(len(tree.parents) - 1)])
 
     @classmethod
     def from_dicts(cls, records: Iterable[Record]) -> "SelectionResults":

@@ -1,0 +1,1 @@
+"""A scan for selection as one self-contained HTML page."""

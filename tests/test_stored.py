@@ -1,5 +1,6 @@
 """What a released version stored must open whole, with no job run again. Never remake these files."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -47,7 +48,13 @@ def test_a_batch_of_format_1(tmp_path, command):
     arguments = [sys.executable, "-m", "jaxphylo", command, "one.fasta", "two.fasta", "--out", command]
     done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=True)
     assert "as jaxphylo 0.4.0 stored them" in done.stderr
-    assert table.read_text() == (STORED / "batch-1" / command / "results.tsv").read_text()
+    paths = table, STORED / "batch-1" / command / "results.tsv"
+    now, then = (csv.DictReader(path.read_text().splitlines(), delimiter="\t") for path in paths)
+    # A column that is new since then is empty.
+    assert list(now) == [dict.fromkeys(now.fieldnames, "") | row for row in then]
+    if command == "selection":
+        page = (folder / command / "report.html").read_text("utf-8")
+        assert "with jaxphylo 0.4.0" in page and 'class="alignment"' in page and "was repeated" not in page
 
 
 def test_a_sweep_of_format_1(tmp_path):

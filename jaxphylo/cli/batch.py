@@ -1,6 +1,7 @@
 """A command over one alignment or many: its inputs, its progress, and its files."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from jaxphylo.cli.memory import reuse_freed_memory
 from jaxphylo.cli.output import HasRecord, Output, json_line, with_progress
 from jaxphylo.cli.resume import JobFiles, ResumableJobs, changed_options, model_file, option_digest
+from jaxphylo.core.errors import InputError
 from jaxphylo.core.status import Record
 from jaxphylo.io.files import Files, distinct_names, png
 from jaxphylo.io.store import path_digest
@@ -17,6 +19,7 @@ from jaxphylo.options.sequences import ModelOptions
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from jaxphylo.core.alignment import Alignment
     from jaxphylo.sequences.result import FitResults
     from jaxphylo.sequences.sampling.result import SampleResults
     from jaxphylo.sequences.selection.result import SelectionResults
@@ -45,17 +48,22 @@ class ResultKind(NamedTuple, Generic[Result]):
 
     `files` gives a result's own, by suffix. `summaries` makes the list that shows a batch from its JSON
     records, and `amend` gives a record what it gains from the whole batch. `text` reports a lone result;
-    without it, that too is shown as a batch.
+    without it, that too is shown as a batch. `shared_files` makes any further files of the whole batch, from
+    that list.
     """
 
     files: Callable[[Result], Files]
     summaries: Callable[[Iterable[Record]], Summaries]
     amend: Callable[[Any], Record] | None = None
     text: Callable[[Result], str] | None = str
+    shared_files: Callable[[Any], Files] | None = None
 
 
 class Batch:
-    """Jobs whose results get files with these `suffixes`. `todo` numbers those that --out lacks."""
+    """Jobs whose results get files with these `suffixes`. `todo` numbers those that --out lacks.
+
+    `shared` names the files that the whole batch may write, besides its table, lines and picture.
+    """
 
     def __init__(
         self,
@@ -65,6 +73,7 @@ class Batch:
         output: Output,
         suffixes: Sequence[str],
         sources: Sequence[str | None],
+        shared: Sequence[str] = (),
     ) -> None:
         stems = iter(file_stems(name for gene in genes for name in gene.names))
         self._stems = [[next(stems) for _ in gene.names] for gene in genes]
@@ -77,7 +86,8 @@ class Batch:
                 JobFiles(own[0], gene.inputs, [stem + suffix for stem in own for suffix in suffixes])
                 for gene, own in zip(genes, self._stems, strict=True)
             ]
-            self._jobs = ResumableJobs(output, command, settings, jobs, sources, (TABLE, LINES, PICTURE))
+            summaries = (TABLE, LINES, PICTURE, *shared)
+            self._jobs = ResumableJobs(output, command, settings, jobs, sources, summaries)
             self.todo = self._jobs.todo
 
     def report(self, numbered: Numbered[Result], kind: ResultKind[Result]) -> None:
@@ -97,7 +107,8 @@ class Batch:
             lines = "".join(json_line(record | amend(summary)) for record, summary in again)
         # Files first, since a reader of the output may close its pipe.
         if self._jobs:
-            self._jobs.finish(self._summary_files(summaries) | {LINES: lines})
+            shared = kind.shared_files(summaries) if kind.shared_files else {}
+            self._jobs.finish(self._summary_files(summaries) | {LINES: lines} | shared)
         if output.as_json:
             print(lines, end="")
         else:
@@ -148,6 +159,7 @@ class GeneBatch(Batch):
         options: ModelOptions,
         output: Output,
         suffixes: Sequence[str],
+        shared: Sequence[str] = (),
     ) -> None:
         from jaxphylo.io.alignments import alignment_name, gene_files_in, read_alignment
         from jaxphylo.io.convert import AlignmentLike, Named
@@ -155,21 +167,35 @@ class GeneBatch(Batch):
 
         names = distinct_names(list(map(alignment_name, alignments)), alignments)
         inputs: list[AlignmentLike] = list(map(Named, names, alignments))
+        self.only = None
         if len(alignments) > 1:
             reuse_freed_memory()
             digests = [path_digest(path) if output.out else "" for path in alignments]
         else:
-            only = read_alignment(alignments[0], read_as=options.read_as)
-            inputs, digests = [only], [only.digest]
+            self.only = read_alignment(alignments[0], read_as=options.read_as)
+            inputs, digests = [self.only], [self.only.digest]
+        self._paths, self._digests, self._read_as = alignments, digests, options.read_as
         self.tree = None if tree is None else read_tree(tree)
         model, donors = model_file(options.model), getattr(options, "donors", None)
         donor_digests = "+".join(map(path_digest, gene_files_in(donors))) if donors and output.out else ""
-        shared = [self.tree and self.tree.digest, option_digest(model), donor_digests]
+        common = [self.tree and self.tree.digest, option_digest(model), donor_digests]
         genes = [BatchInput([name], digest) for name, digest in zip(names, digests, strict=True)]
         # The donors count by their contents, wherever they lie.
-        settings = [changed_options(options, ignoring="donors"), shared]
-        super().__init__(command, settings, genes, output, suffixes, [*alignments, tree, model])
+        settings = [changed_options(options, ignoring="donors"), common]
+        super().__init__(command, settings, genes, output, suffixes, [*alignments, tree, model], shared)
         self.inputs = [inputs[number] for number in self.todo]
+
+    def read_again(self, number: int) -> "Alignment | None":
+        """Read an alignment of a batch with --out, unless it came from a pipe or has since changed."""
+        from jaxphylo.io.alignments import read_alignment
+
+        path, digest = self._paths[number], self._digests[number]
+        if self.only or not digest or path_digest(path) != digest:
+            return self.only
+        # An alignment that an earlier release tested may be one that this release refuses.
+        with suppress(InputError):
+            return read_alignment(path, read_as=self._read_as)
+        return None
 
     def report_each(self, numbered: Iterable[tuple[int, Result]], kind: ResultKind[Result]) -> None:
         """Call `report`, for jobs that have one result each."""

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -51,3 +52,35 @@ def test_a_batch_notices_the_model_its_file_and_gamma(jaxphylo, tmp_path):
     file.write_text(file.read_text().replace("mine", "other"))
     for refused in (*others, run()):
         assert "not as a run with these inputs and options wrote it" in refused.stderr
+
+
+def test_a_scan_has_one_q_for_each_branch_and_keeps_its_masked_alignment_when_resumed(jaxphylo, tmp_path):
+    alignment, tree = jp.example("lysozyme")
+    rows = dict(zip(alignment.names, alignment.rows, strict=True))
+    first, *others = rows
+    spoilt = rows | {first: rows[first][:150] + "CCCTTTCATATGCCGTTCCACATGCCTTTTCAT" + rows[first][183:]}
+    for name, own in (("spoilt", spoilt), ("fewer", {name: rows[name] for name in others})):
+        (tmp_path / f"{name}.fasta").write_text(jp.Alignment.from_rows(own).fasta())
+    (tmp_path / "tree.nwk").write_text(tree.newick(labels=False))
+    command = ("selection", "spoilt.fasta", "fewer.fasta", "--tree", "tree.nwk", "--each-branch", "--json")
+    done, out = jaxphylo(*command, "--out", "out"), tmp_path / "out"
+
+    def table(name):
+        return list(csv.DictReader((out / name).read_text().splitlines(), delimiter="\t"))
+
+    genes = list(map(json.loads, done.stdout.splitlines()))
+    branches = [(gene["name"], each["branch"], each["q"]) for gene in genes for each in gene["branches"]]
+    assert done.stdout == (out / "results.jsonl").read_text()
+    assert branches == [(row["name"], row["branch"], float(row["q"])) for row in table("branches.tsv")]
+    strongest = min(genes[0]["branches"], key=lambda each: each["p"])
+    assert (strongest["branch"], "q" in table("spoilt.tests.tsv")[0]) == (first, False)
+    assert [path.name for path in out.glob("*.fasta")] == ["spoilt.masked.fasta"]
+    assert "NNN" * 8 in jp.read_alignment(out / "spoilt.masked.fasta").rows[0]
+
+    page = (out / "report.html").read_text("utf-8")
+    assert "misalignment explains" in page and 'class="alignment"' in page and "lacks some" not in page
+    for name in ("report.html", "branches.tsv"):
+        (out / name).unlink()
+    again = jaxphylo(*command, "--out", "out")
+    assert (again.stderr, again.stdout) == ("Found 2 jobs done, with 0 to do.\n", done.stdout)
+    assert ((out / "report.html").read_text("utf-8"), len(table("branches.tsv"))) == (page, len(branches))

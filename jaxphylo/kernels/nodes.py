@@ -60,7 +60,12 @@ def branch_ends() -> Callable[[tuple[Block, Array, Array]], tuple[Array, Array, 
 
     def program(arguments: tuple[Block, Array, Array]) -> tuple[Array, Array, Array]:
         (block, omegas, times), (above, below, _) = arguments, _ends(arguments[0])
-        where = OmegaMap(block.where.nonsynonymous, np.zeros((1, 1), int), np.zeros(len(times), int), block.where.fewest_halvings)
+        where = OmegaMap(
+            block.where.nonsynonymous,
+            np.zeros((1, 1), int),
+            np.zeros(len(times), int),
+            block.where.fewest_halvings,
+        )
 
         def ratios(omega: Array) -> Array:
             transitions = class_transitions(block.process._replace(omegas=omega[None], times=times), where)

@@ -400,7 +400,7 @@ class Episodic(OmegaDistribution):
     def names_a_group(self, entry: str) -> bool:
         return entry.startswith("background_")
 
-    def _with_highest(self, mean: float, highest: float, omega: float) -> Values:
+    def _with_highest(self, mean: float, highest: float, omega: float) -> dict:
         """Return values whose last class has this proportion and ω, and whose mean is about `mean`."""
         rest = np.clip(mean - highest * min(omega, 10), mean / 3, 0.8)
         proportions = [0.6 * (1 - highest), 0.4 * (1 - highest), highest]
@@ -430,6 +430,11 @@ class Relaxed(Episodic):
         omegas, weights = _three_parts(params)
         powers = jnp.exp(jnp.clip(params["k"] * jnp.log(omegas), np.log(1e-30), np.log(HIGHEST_EPISODIC)))
         return Classes(jnp.concatenate([omegas, powers]), jnp.ones(1), jnp.tile(weights, 2))
+
+    def starts(self, now: Current) -> Iterator[Values]:
+        """Start on each side of k = 1, since a foreground with more changes often has an optimum on both."""
+        yield self._with_highest(now.mean, 0.01, 30) | {"k": 0.5}
+        yield self._with_highest(now.mean, 0.2, 1.5) | {"k": 2.5}
 
 
 class Adaptive(OmegaDistribution):
@@ -461,7 +466,9 @@ class Adaptive(OmegaDistribution):
 
     @staticmethod
     def function(params: Params, constants: Array) -> Classes:
-        lower, fractions = (jnp.stack([params[f"{name}1"], params[f"{name}2"]]) for name in ("omegas", "fractions"))
+        lower, fractions = (
+            jnp.stack([params[f"{name}1"], params[f"{name}2"]]) for name in ("omegas", "fractions")
+        )
         omegas, weights = Adaptive.mixtures(params["omegas0"], lower, fractions)
         return Classes(omegas.ravel(), jnp.ones(1), weights.ravel())
 
@@ -500,7 +507,9 @@ OMEGA_DISTRIBUTIONS: dict[str, OmegaDistribution] = {
         Clade("clade-D-null"),
         Episodic("BUSTED", {}, "BUSTED-null", ("omega2",), by_branch="foreground", needs_foreground=False),
         Episodic("BUSTED-null", {"omega2": 1}, by_branch="foreground", needs_foreground=False),
-        Episodic("BUSTED-E", {}, "BUSTED-E-null", ("omega2",), by_branch="foreground", needs_foreground=False),
+        Episodic(
+            "BUSTED-E", {}, "BUSTED-E-null", ("omega2",), by_branch="foreground", needs_foreground=False
+        ),
         Episodic("BUSTED-E-null", {"omega2": 1}, by_branch="foreground", needs_foreground=False),
         Relaxed("RELAX", {}, "RELAX-null", ("k",), by_branch="foreground"),
         Relaxed("RELAX-null", {"k": 1}, by_branch="foreground"),

@@ -258,7 +258,9 @@ class BoundModel:
     def omega_weights(self, state: State) -> Float[np.ndarray, " omega_classes"]:
         return np.reshape(state.process.class_weights, (-1, self.rate_classes)).sum(1)
 
-    def omegas_in(self, point: Float[np.ndarray, " coordinates"], group: int) -> tuple[np.ndarray, np.ndarray]:
+    def omegas_in(
+        self, point: Float[np.ndarray, " coordinates"], group: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the distinct values of ω in a group of branches, in rising order, and their proportions."""
         state, where = self.at(point), self.constants.omega_map
         chosen = where.choice[:, group, None] * len(where.parts) + where.parts

@@ -15,7 +15,14 @@ def branch_lines(branches: Sequence[Record]) -> list[str]:
     """Tabulate the branches with the largest statistics."""
     if not branches:
         return []
-    columns = {"omega": "ω", "proportion": "of sites", "statistic": "2ΔlnL", "p": "p", "corrected_p": "by Holm", "q": "q"}
+    columns = {
+        "omega": "ω",
+        "proportion": "of sites",
+        "statistic": "2ΔlnL",
+        "p": "p",
+        "corrected_p": "by Holm",
+        "q": "q",
+    }
     lines = ["".join(f"{title:>10}" for title in columns.values()) + "   branch"]
     for each in sorted(branches, key=lambda each: -each["statistic"])[:MOST_BRANCHES]:
         lines.append("".join(f"{each[key]:10.3g}" for key in columns) + f"   {each['branch']}")
@@ -31,7 +38,10 @@ def stretch_lines(alignment: Alignment, stretches: Sequence[Stretch]) -> list[st
         others = [row for row in range(len(alignment.names)) if row not in own]
         others = [row for row in others if "".join(alignment.sites_of(row)[first - 1 : last]).strip("-")]
         others.sort(key=lambda row: sum(map(str.__ne__, alignment.rows[row], alignment.rows[own[0]])))
-        lines += ["", f"Sites {first} to {last} were masked. From site {start + 1}, with those in lower case:"]
+        lines += [
+            "",
+            f"Sites {first} to {last} were masked. From site {start + 1}, with those in lower case:",
+        ]
         for row in own[:OTHER_SEQUENCES] + others[:OTHER_SEQUENCES]:
             words = [
                 word.lower() if row in own and first <= site <= last else word

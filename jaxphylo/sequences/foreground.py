@@ -60,7 +60,10 @@ def species_branches(alignment: Alignment, species: Tree, pruned: Tree) -> list[
     Then it takes the name of the one nearest the tips.
     """
     tips = tips_of_rows(alignment, species)[0]
-    kept, tip_of_name = count_below(species, tips.tolist()), dict(zip(alignment.names, tips.tolist(), strict=True))
+    kept, tip_of_name = (
+        count_below(species, tips.tolist()),
+        dict(zip(alignment.names, tips.tolist(), strict=True)),
+    )
     # The sequences below a branch, and with them its name, are known by their number and any one of them.
     sizes, lowest, names = count_below(pruned, pruned.tips.tolist()), list[int](), []
     for node, children in enumerate(pruned.children[:-1]):
@@ -70,7 +73,9 @@ def species_branches(alignment: Alignment, species: Tree, pruned: Tree) -> list[
         lowest.append(own)
         is_beside_new_root = pruned.parents[node] == len(sizes) - 1 and len(pruned.children[-1]) == 2
         is_beside_new_root &= len(species.children[-1]) > 2 or not kept[species.children[-1]].all()
-        names.append((branch_name(species, own), bool(kept[species.parents[own]] == kept[own] or is_beside_new_root)))
+        names.append(
+            (branch_name(species, own), bool(kept[species.parents[own]] == kept[own] or is_beside_new_root))
+        )
     return names
 
 

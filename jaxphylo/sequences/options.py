@@ -103,7 +103,9 @@ class Options(BranchOptions, TreeOptions):
         if not isinstance(given, Sequence) or not all(isinstance(each, str) for each in given):
             raise InputError("foreground takes a name, or a list of names.")
         if given and not self.uses_labels:
-            raise InputError("--foreground is for the branch, branch-site and clade models, and HyPhy's tests. Choose one.")
+            raise InputError(
+                "--foreground is for the branch, branch-site and clade models, and HyPhy's tests. Choose one."
+            )
         return tuple(given) or None
 
     def _checked_fix(self) -> dict[str, float]:

@@ -123,7 +123,9 @@ class Selection(GeneAnalysis):
     headline = ("statistic", "p")
 
     def _options(self, fitting: TomlTable) -> Options:
-        self.test = TestOptions(**{key: self.values[key] for key in vars(ComparisonOptions())}, fitting=fitting)
+        self.test = TestOptions(
+            **{key: self.values[key] for key in vars(ComparisonOptions())}, fitting=fitting
+        )
         return self.test.alternative
 
     def rows(self, data: JobData) -> Plan[list[Record]]:

@@ -16,7 +16,13 @@ UNCALLED = {"none found": COLOUR, "not robust": "0.6"}
 
 
 def plot_test(
-    gene: str, caption: str, sites: Sites | SiteTests | None, masked: Sequence[Stretch], tree: Tree, unit: str, marked: str
+    gene: str,
+    caption: str,
+    sites: Sites | SiteTests | None,
+    masked: Sequence[Stretch],
+    tree: Tree,
+    unit: str,
+    marked: str,
 ) -> Figure:
     """Draw any sites, and the tree if there are none or if `marked` says what its labels mean."""
     heights = [4.2] if sites else []
@@ -34,7 +40,10 @@ def plot_test(
             axes.spines[["right", "top"]].set_visible(False)
             for _, first, last in masked:
                 axes.axvspan(first - 0.5, last + 0.5, color="0.88", linewidth=0, zorder=0)
-        below.set(xlabel="site; grey where some sequence is masked" if masked else "site", xlim=(0, len(sites.residues) + 1))
+        below.set(
+            xlabel="site; grey where some sequence is masked" if masked else "site",
+            xlim=(0, len(sites.residues) + 1),
+        )
     if shows_tree:
         red = [bool(marked and label) for label in tree.labels]
         unit = f"{unit}; {marked}" if any(red) else unit
@@ -53,7 +62,15 @@ def _draw_evidence(axes: Axes, sites: Sites | SiteTests, heights: np.ndarray, th
         if all(abs(site - other) > len(numbers) / 75 for other in labelled):
             labelled.append(site)
             label = f"{sites.residues[site].strip('-')}{site + 1}"
-            axes.annotate(label, (site + 1, heights[site]), (0, 4), textcoords="offset points", rotation=90, ha="center", fontsize=8)
+            axes.annotate(
+                label,
+                (site + 1, heights[site]),
+                (0, 4),
+                textcoords="offset points",
+                rotation=90,
+                ha="center",
+                fontsize=8,
+            )
 
 
 def _draw_site_tests(sites: SiteTests, above: Axes, below: Axes) -> None:

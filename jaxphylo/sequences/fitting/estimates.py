@@ -166,7 +166,9 @@ def class_rows(problem: Problem, point: Vector) -> tuple[dict[str, float], ...]:
     state, layout = problem.bound.at(point), problem.model.layout
     if omega.parts > 1:
         # For each part, its weight and ω on the background, or on all branches, and then on any foreground.
-        parts = np.stack([state.process.part_weights, state.process.omegas], axis=1).reshape(-1, omega.parts, 2)
+        parts = np.stack([state.process.part_weights, state.process.omegas], axis=1).reshape(
+            -1, omega.parts, 2
+        )
         names = ("proportion", "omega", "foreground_proportion", "foreground_omega")
         return tuple(dict(zip(names, row, strict=False)) for row in np.hstack(list(parts)).tolist())
     weights, omegas = problem.bound.omega_weights(state), state.process.omegas[omega.choice]

@@ -13,8 +13,8 @@ from jaxtyping import Float
 from jaxphylo.inference.lbfgs import Optimum, Settings
 from jaxphylo.inference.optimise import Objective, Optimisation, Vector, best_of
 from jaxphylo.kernels.arrays import bucket, pad_to
-from jaxphylo.models.one_branch import Branch, Ends, branch_log_likelihood
 from jaxphylo.models.omega import ADAPTIVE, UNUSED
+from jaxphylo.models.one_branch import Branch, Ends, branch_log_likelihood
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.runtime.scheduler import few_at_a_time
 from jaxphylo.sequences.fitted_tree import Fitted
@@ -63,7 +63,9 @@ def tested_branches(start: Search, full: Search) -> list[list[int]]:
     """List the nodes of each branch of the foreground, or of every branch if there is none."""
     groups, labelled = full.problem.dataset.groups.of_node[:-1], start.problem.dataset.groups
     is_tested = labelled.of_node == len(labelled.names) - 1
-    return [np.flatnonzero(groups == groups[node]).tolist() for node in _carriers(full.problem) if is_tested[node]]
+    return [
+        np.flatnonzero(groups == groups[node]).tolist() for node in _carriers(full.problem) if is_tested[node]
+    ]
 
 
 def nulls(full: Search, branches: list[list[int]]) -> Plan[tuple[Search, list[Search]]]:
@@ -92,7 +94,9 @@ def result(found: Search, evidence: Evidence, fits: GeneFits) -> Plan[FitResult]
     problem, model = found.problem, found.problem.model
     scales = problem.settings.scales.copy()
     scales[model.layout.places(*model.omega_parameters)] = 0
-    problem = replace(problem, optimisation=problem.optimisation.changed(start=found.best.point, scales=scales))
+    problem = replace(
+        problem, optimisation=problem.optimisation.changed(start=found.best.point, scales=scales)
+    )
     whole = (yield from conclude(Search(problem, found.best), evidence, fits.alignment, fits.tree)).result
     shared = {name: each for name, each in whole.parameters.items() if not model.is_of_omega(name)}
     return replace(whole, parameters=shared, classes=())
@@ -142,7 +146,9 @@ class _View(NamedTuple):
 
     def optimisation(self, start: Vector, fixed: int | None = None) -> Optimisation:
         is_free = np.append(_are_used(start), True) & (np.arange(len(start)) != fixed)
-        return Optimisation(self.objective, self.settings._replace(start=start, scales=self.settings.scales * is_free))
+        return Optimisation(
+            self.objective, self.settings._replace(start=start, scales=self.settings.scales * is_free)
+        )
 
 
 def _views(problem: Problem, point: Vector, nodes: list[int]) -> Plan[list[_View]]:
@@ -154,16 +160,27 @@ def _views(problem: Problem, point: Vector, nodes: list[int]) -> Plan[list[_View
     lengths = np.where(dataset.branch_of_node > 0, problem.lengths(point)[dataset.carriers], 0)
     fitted = Fitted.of(problem, point, dataset.tree.with_lengths(lengths))
     times = np.asarray(process.times)[dataset.carriers[nodes]]
-    above, below, ratios = yield from fitted.branch_ends(np.array(nodes), OMEGA_NODES, _trial_times(problem, point, nodes))
+    above, below, ratios = yield from fitted.branch_ends(
+        np.array(nodes), OMEGA_NODES, _trial_times(problem, point, nodes)
+    )
     counts = pad_to(dataset.counts, [bucket(len(dataset.counts), 128)])
-    branch = Branch(process.rates, fitted.where.nonsynonymous, process.site_rates, fitted.where.fewest_halvings)
+    branch = Branch(
+        process.rates, fitted.where.nonsynonymous, process.site_rates, fitted.where.fewest_halvings
+    )
     views = []
     for index, node in enumerate(nodes):
         places, shape = _places(problem, node), (len(above), len(counts), dataset.states)
         own = np.append(point[places], np.log(times[index] + 1e-30))
         ends = Ends(pad_to(above[:, index], shape), pad_to(below[:, index], shape), counts)
-        scales = np.append(np.full(TIME, 0.8), problem.free_branches[dataset.carriers[node]] / np.sqrt(dataset.changes[dataset.carriers[node]] + 1))
-        low, high = np.append(np.maximum(problem.settings.low[places], UNUSED / 2), -40), np.append(problem.settings.high[places], 10)
+        scales = np.append(
+            np.full(TIME, 0.8),
+            problem.free_branches[dataset.carriers[node]]
+            / np.sqrt(dataset.changes[dataset.carriers[node]] + 1),
+        )
+        low, high = (
+            np.append(np.maximum(problem.settings.low[places], UNUSED / 2), -40),
+            np.append(problem.settings.high[places], 10),
+        )
         settings = Settings(own, scales, low, high, BRANCH_TOLERANCE, 100)
         objective = Objective(branch_log_likelihood, branch, ends, 8 * ends.above.nbytes + (8 << 20))
         views.append(_View(node, own, objective, settings, ratios[index]))
@@ -190,7 +207,9 @@ def _with_branches(problem: Problem, point: Vector, changes: dict[int, Vector]) 
     return point
 
 
-def _step_up(problem: Problem, point: Vector, waiting: list[int], parameters: int) -> Plan[tuple[Vector, list[int], int]]:
+def _step_up(
+    problem: Problem, point: Vector, waiting: list[int], parameters: int
+) -> Plan[tuple[Vector, list[int], int]]:
     """Add classes to the waiting branches in turn. Return those left, with the point and its parameters.
 
     Two branches that meet may owe their gains to the same sites, so one waits if its neighbour has changed.
@@ -200,7 +219,9 @@ def _step_up(problem: Problem, point: Vector, waiting: list[int], parameters: in
     views = yield from _views(problem, point, waiting)
     times = _trial_times(problem, point, waiting)
     least_gain = _penalty(parameters, size)
-    tried = yield from together(_richer(view, time, least_gain) for view, time in zip(views, times, strict=True))
+    tried = yield from together(
+        _richer(view, time, least_gain) for view, time in zip(views, times, strict=True)
+    )
     changes, left, touched = {}, [], set[int]()
     for view, optima in zip(views, tried, strict=True):
         nodes = np.flatnonzero(dataset.carriers[:-1] == dataset.carriers[view.node])
@@ -241,11 +262,15 @@ def _richer(view: _View, time: float, least_gain: float) -> Plan[list[Optimum]]:
     if gain < two.value + WORTH_TRYING:
         return [two]
     is_low, is_top = OMEGA_NODES < 0.2, OMEGA_NODES > 1
-    (three,) = yield [view.optimisation(_start(weights, [is_top, is_low, ~is_low & ~is_top], np.exp(two.point[TIME])))]
+    (three,) = yield [
+        view.optimisation(_start(weights, [is_top, is_low, ~is_low & ~is_top], np.exp(two.point[TIME])))
+    ]
     return [two, three]
 
 
-def _best_mixture(ratios: Float[np.ndarray, "omegas patterns"], counts: np.ndarray) -> tuple[float, np.ndarray]:
+def _best_mixture(
+    ratios: Float[np.ndarray, "omegas patterns"], counts: np.ndarray
+) -> tuple[float, np.ndarray]:
     """Find by EM the weights on the tabulated ω, and their gain in lnL, which no fewer classes can pass by much."""
     ratios, weights = np.maximum(ratios, 1e-300), 1 / (1 + OMEGA_NODES) / (1 / (1 + OMEGA_NODES)).sum()
     for _ in range(100):

@@ -46,7 +46,10 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     evidence = yield from fits.evidence(checked)
     null, alternative = yield from together(
         _concluded(found, each, fits, options)
-        for found, each in ((outcome.null, evidence._replace(codons_alone=None)), (outcome.alternative, evidence))
+        for found, each in (
+            (outcome.null, evidence._replace(codons_alone=None)),
+            (outcome.alternative, evidence),
+        )
     )
     assert alternative
     status, message = _status([alternative, null or alternative], checked.problem, fits, options)
@@ -55,10 +58,16 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
         if outcome.p == 1 / (1 + options.bootstrap):
             message = message or "No simulation came as far, so p is only a bound."
     rejects = status != "undetermined" and outcome.p < LEVEL
-    if rejects and not fits.donors and (why := (yield from _unsupported(outcome, options, evidence, checked))):
+    if (
+        rejects
+        and not fits.donors
+        and (why := (yield from _unsupported(outcome, options, evidence, checked)))
+    ):
         status, message = "undetermined", why
 
-    notes = (yield from fits.one_ratio(options.alternative)).problem.dataset.notes + checked.problem.dataset.notes
+    notes = (
+        yield from fits.one_ratio(options.alternative)
+    ).problem.dataset.notes + checked.problem.dataset.notes
     notes += alternative.notes
     if not message and MERGED in notes:
         message = MERGED
@@ -112,7 +121,9 @@ def _concluded(
     return (yield from conclude(found, evidence, fits.alignment, fits.tree)).result
 
 
-def _status(results: list[FitResult], problem: Problem, fits: GeneFits, options: TestOptions) -> tuple[Status, str]:
+def _status(
+    results: list[FitResult], problem: Problem, fits: GeneFits, options: TestOptions
+) -> tuple[Status, str]:
     """Return the worse fit's status and message, unless the groups of branches cannot be compared."""
     dataset = problem.dataset
     if fits.donors and options.test in ("branch", "clade-C", "clade-D", "RELAX"):
@@ -176,7 +187,9 @@ def _unsupported(outcome: Outcome, options: TestOptions, evidence: Evidence, che
             alone = replace(on_own_labels(options), each_branch=False)
             if (yield from run_test(GeneFits(codons, dataset.tree), alone)).p < LEVEL:
                 return ""
-    doubt = evidence.doubt if evidence.needs_check else (yield from check_model(checked.problem, checked.best))
+    doubt = (
+        evidence.doubt if evidence.needs_check else (yield from check_model(checked.problem, checked.best))
+    )
     if doubt:
         return (
             "The codon sequences alone do not reject the null, and the proteins cannot be relied on to: "
@@ -198,4 +211,6 @@ def _bootstrap(fits: GeneFits, options: TestOptions, outcome: Outcome) -> Plan[O
     randoms = np.random.default_rng(options.alternative.seed).spawn(options.bootstrap)
     statistics = np.array((yield from few_at_a_time(map(replicate, randoms))))
     p = float(1 + (statistics >= outcome.statistic - 1e-3).sum()) / (1 + options.bootstrap)
-    return outcome._replace(p=p, reference=f"{counted(options.bootstrap, 'data set')} simulated under the null")
+    return outcome._replace(
+        p=p, reference=f"{counted(options.bootstrap, 'data set')} simulated under the null"
+    )

@@ -67,7 +67,9 @@ def masked(alignment: Alignment, stretches: tuple[Stretch, ...]) -> Alignment:
         for row in map(alignment.names.index, names):
             words = alignment.sites_of(row)
             unknown = "NNN" if alignment.kinds[row] == "nucleotides" else "X"
-            words[first - 1 : last] = (unknown if word.strip("-") else word for word in words[first - 1 : last])
+            words[first - 1 : last] = (
+                unknown if word.strip("-") else word for word in words[first - 1 : last]
+            )
             rows[row] = (" " if alignment.kinds[row] == "rotamers" else "").join(words)
             alignment = replace(alignment, rows=tuple(rows), as_written=())
     return alignment

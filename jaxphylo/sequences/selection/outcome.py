@@ -106,7 +106,10 @@ def _adaptive_branches(
 ) -> Plan[Outcome]:
     """Run aBSREL. After an earlier run, each branch keeps its number of classes."""
     if earlier:
-        full, branches = (yield from adaptive.refit(fits, options.alternative, earlier.alternative)), _rejected(earlier)
+        full, branches = (
+            (yield from adaptive.refit(fits, options.alternative, earlier.alternative)),
+            _rejected(earlier),
+        )
     else:
         (start,) = yield from fits.search([options.alternative], tree)
         full = yield from adaptive.fit(fits, start)

@@ -6,21 +6,30 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.errors import InputError
+from jaxphylo.core.estimates import Sites, SiteTests
 from jaxphylo.core.status import Record, Status
 from jaxphylo.core.wording import counted
+from jaxphylo.inference.hypotheses import LEVEL
 from jaxphylo.io.tables import data_frame
 from jaxphylo.report.fit_text import batch_remarks, sites_text, value_text
 from jaxphylo.report.page import Page, Shown
+from jaxphylo.report.selection_text import branch_lines, stretch_lines
+from jaxphylo.sequences.foreground import labelled
 from jaxphylo.sequences.result import FitResult
 from jaxphylo.sequences.result_lists import ResultList
-from jaxphylo.sequences.selection.verdicts import MEANINGS, MISALIGNMENT, NOT_ROBUST, SELECTION, WEAK, Robust, q_and_verdicts, with_q
 from jaxphylo.sequences.selection.masking import masked
-from jaxphylo.sequences.foreground import labelled
-from jaxphylo.inference.hypotheses import LEVEL
-from jaxphylo.core.alignment import Alignment
-from jaxphylo.core.estimates import Sites, SiteTests
-from jaxphylo.report.selection_text import branch_lines, stretch_lines
+from jaxphylo.sequences.selection.verdicts import (
+    MEANINGS,
+    MISALIGNMENT,
+    NOT_ROBUST,
+    SELECTION,
+    WEAK,
+    Robust,
+    q_and_verdicts,
+    with_q,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -139,7 +148,10 @@ class SelectionResult(Shown):
     def _page(self) -> Page:
         if not self.alternative:
             return Page(f"{self.name}: failed", [], [self.message])
-        rows = [["model", "lnL", "estimates"], *(_fit_cells(fit) for fit in (self.null, self.alternative) if fit)]
+        rows = [
+            ["model", "lnL", "estimates"],
+            *(_fit_cells(fit) for fit in (self.null, self.alternative) if fit),
+        ]
         paragraphs = [f"Foreground: {self.foreground}."] if self.foreground else []
         if self.p is not None:
             lists_sites = self.verdict == SELECTION or isinstance(self.sites, SiteTests)
@@ -226,7 +238,9 @@ class SelectionResults(ResultList[SelectionResult]):
             if each.p is not None:
                 numbers = [f"{each.statistic:.3f}", f"{each.p:.3g}", f"{each.q:.3g}"]
             why = each.robust.explanation if each.robust and each.verdict == NOT_ROBUST else ""
-            rows.append([each.name, each.status, *numbers, f"{each.verdict}: {why}" if why else each.verdict or ""])
+            rows.append(
+                [each.name, each.status, *numbers, f"{each.verdict}: {why}" if why else each.verdict or ""]
+            )
         verdicts = Counter(each.verdict for each in self if each.verdict)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
         title = f"{counted(len(self), 'test')} of {self[0].test}" if self else "No tests"

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxphylo.core.alignment import Alignment
 from jaxphylo.inference.hypotheses import LEVEL
 from jaxphylo.models.codon import DOUBLE, with_double_changes
 from jaxphylo.models.rates import FreeRates
@@ -82,7 +81,9 @@ def _explanation(null: Search, options: TestOptions) -> Plan[str]:
             return 0.0
         is_kept = ~np.isin(np.arange(len(scales)), places)
         start = np.where(is_kept, best.point, low)
-        (without,) = yield [problem.optimisation.changed(start=start, scales=scales * is_kept, tolerance=0.05)]
+        (without,) = yield [
+            problem.optimisation.changed(start=start, scales=scales * is_kept, tolerance=0.05)
+        ]
         return best.value - without.value
 
     causes = {"rate variation": "rate_ratios", "double changes": DOUBLE}

@@ -98,7 +98,9 @@ class TestOptions(ComparisonOptions):
         if self.bootstrap:  # Fewer could never reject.
             check_count("bootstrap", self.bootstrap, MOST_REPLICATES, least=20)
             if not TESTS[test].models:
-                raise InputError(f"--bootstrap needs one null model, and {test} has one for each {TESTS[test].unit}.")
+                raise InputError(
+                    f"--bootstrap needs one null model, and {test} has one for each {TESTS[test].unit}."
+                )
         return test
 
     @property

@@ -90,6 +90,7 @@ def site_likelihood(
     basis = lax.collapse(vectors.swapaxes(0, 1), 1, 3)
     value, below, above = _both_ends(spectra.frequencies, basis, factors, tree, tips)
 
+    # A branch's term of the likelihood is Σ below × above × exp(values × span), in each part's eigenbasis.
     ends = jnp.stack([below, above]).reshape(2, -1, *values.shape)
     turned = jnp.stack([ends[:, :, part] @ each for part, each in enumerate(turns)], 2)
     both = ends[0] * ends[1]
@@ -120,16 +121,17 @@ def _both_ends(
     room, count = len(tips), longest(tree.joined)
 
     def across(vectors: Array, factors: Array) -> tuple[Array, Array]:
-        turned = vectors @ into
+        """Carry vectors over branches, either way. Also return them in the eigenbases."""
+        projected = vectors @ into
         # Rounding can leave a tiny probability negative.
-        return jnp.abs(vectors + (turned * factors) @ out_of), turned
+        return jnp.abs(vectors + (projected * factors) @ out_of), projected
 
     def up(join: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         messages, below, sizes = carry
         left, right = take(messages, take(tree.children, join))
         size = (left * right * frequencies).sum()
-        message, turned = across(left * right * (1 / size), take(factors, room + join))
-        return _put(messages, room + join, message), _put(below, room + join, turned), _put(sizes, join, size)
+        message, own = across(left * right * (1 / size), take(factors, room + join))
+        return _put(messages, room + join, message), _put(below, room + join, own), _put(sizes, join, size)
 
     start = [jnp.pad(each, ((0, room), (0, 0))) for each in across(tips, factors[:room])]
     messages, below, sizes = repeat(count, up, (start[0], start[1], jnp.ones(room)))
@@ -139,16 +141,15 @@ def _both_ends(
 
     def down(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (outside, above), join = carry, count - 1 - done
-        arrived, turned = across(take(outside, room + join), take(factors, room + join))
+        arrived, own = across(take(outside, room + join), take(factors, room + join))
         sent = arrived * take(siblings, join)
         for side, child in enumerate(take(tree.children, join)):
             outside = _put(outside, child, sent[side])
-        return outside, _put(above, join, turned)
+        return outside, _put(above, join, own)
 
     is_root = np.arange(2 * room) == room + tree.joined - 1
-    outside, above = repeat(
-        count, down, (is_root[:, None] * jnp.ones_like(messages), jnp.zeros_like(below[room:]))
-    )
+    outside = is_root[:, None] * jnp.ones_like(messages)
+    outside, above = repeat(count, down, (outside, jnp.zeros_like(below[room:])))
     return jnp.where(is_join, jnp.log(sizes), 0).sum(), below, jnp.concatenate([outside[:room] @ into, above])
 
 

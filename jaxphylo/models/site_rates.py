@@ -111,11 +111,10 @@ def fitting(
 
     def parts_at(point: Array, model: SiteModel, tied: Reals) -> Parts:
         values, tested = values_at(point, model.units, tied), model.tree.tested
+        betas = values[Rate.BETA : Rate.PROPORTION][in_use]
         # The floors keep the odds finite.
         synonymous = model.fluxes[0] * (values[Rate.ALPHA] + 1e-10 * model.units[0])
-        nonsynonymous = model.fluxes[1] * (
-            values[Rate.BETA : Rate.PROPORTION][in_use] + 1e-10 * model.units[1]
-        )
+        nonsynonymous = model.fluxes[1] * (betas + 1e-10 * model.units[1])
         proportion = values[Rate.PROPORTION] if is_mixture else 1.0
         weights = jnp.stack([tested * proportion, 1.0 - tested, tested * (1 - proportion)], 1)[:, in_use]
         return Parts(synonymous + nonsynonymous, jnp.log(nonsynonymous / synonymous), weights)
@@ -131,10 +130,9 @@ def fitting(
                 value, by_parts = site_likelihood(model.spectra, model.tree, tips, parts)
                 return value, pull_back(by_parts)[0]
 
-            variances = np.array([0.15, 0.15, 0.15 * has_background, 0.3 * is_mixture, 0.1 * is_mixture])
-            found = climb(
-                evaluate, jnp.asarray(start.points), jnp.asarray(variances), TOLERANCE, start.budget
-            )
+            # Roughly the inverse curvatures at a site with a change or two.
+            variances = jnp.array([0.15, 0.15, 0.15 * has_background, 0.3 * is_mixture, 0.1 * is_mixture])
+            found = climb(evaluate, jnp.asarray(start.points), variances, TOLERANCE, start.budget)
             return found.point, found.value
 
         # A CPU takes the sites in turn, so that each one's eigenbases stay in its cache and none waits.

@@ -28,11 +28,12 @@ ROWS = {
     "d": "GAA TTG GCT GGY ATG --- ---",
     "e": "K L A G M - A",
 }
+MODELS = ["MG94-2H", "GY94+branch"]
 # A polytomy, and a root whose two branches are one.
 TREE = parse_newick("(((a:0.2,b:0.1)$1:0.1,c:0.3,d:0.15):0.1,e:0.1);")
 
 
-def tiny(model="MG94", freqs="equal", rows=ROWS, tree=TREE):
+def tiny(model=MODELS[0], freqs="equal", rows=ROWS, tree=TREE):
     """Pose a model, and return it with its start. Equal frequencies give it repeated eigenvalues."""
     alignment = jp.Alignment.from_rows({name: row.replace(" ", "") for name, row in rows.items()})
     options = Options(model=model, freqs=freqs, fix_branches=True)
@@ -58,7 +59,7 @@ def twins_optimum(problem, point, site, values_at, start):
     return -minimize(loss, np.arcsinh(np.sqrt(start)), method="L-BFGS-B", bounds=bounds, tol=1e-4).fun
 
 
-@pytest.mark.parametrize("model", ["MG94", "MG94+branch"])
+@pytest.mark.parametrize("model", MODELS)
 def test_fel_finds_the_twins_optima(model):
     problem, point = tiny(model)
     _, lnl = fits_by_site(problem, point, fel_optima)
@@ -67,7 +68,7 @@ def test_fel_finds_the_twins_optima(model):
     assert lnl[:, 0] == pytest.approx([null, alternative], abs=0.01)
 
 
-@pytest.mark.parametrize("model", ["MG94", "MG94+branch"])
+@pytest.mark.parametrize("model", MODELS)
 def test_meme_finds_the_twins_optima(model):
     problem, point = tiny(model)
     _, lnl = fits_by_site(problem, point, meme_optima)
@@ -82,7 +83,7 @@ def test_meme_finds_the_twins_optima(model):
     assert alternative > null + 0.2
 
 
-@pytest.mark.parametrize(("model", "freqs"), [("MG94-2H", "equal"), ("GY94+branch", "f61")])
+@pytest.mark.parametrize(("model", "freqs"), list(zip(MODELS, ["f3x4", "f61"], strict=True)))
 @pytest.mark.parametrize("optima", [fel_optima, meme_optima])
 def test_lnl_is_exact_under_double_changes_and_absent_codons(model, freqs, optima):
     # Single changes must connect each site's codons through codons that occur.
@@ -135,4 +136,4 @@ def test_an_accelerators_stack_gives_the_same_optima_with_no_call_to_the_host(mo
 
 def test_a_model_without_omega_is_refused():
     with pytest.raises(jp.InputError, match="reversible model of codons"):
-        run(fel(*tiny("LG")))
+        run(fel(*tiny("M6")))

@@ -109,14 +109,8 @@ class VariableSites:
         is_variable = shared.sum(1) == 0
         codes = dataset.codes.T[is_variable].astype(np.int32)
         codes = pad_to(codes, (len(codes), len(tree.children)))
-        return cls(
-            model,
-            codes,
-            is_variable,
-            dataset.pattern_of_site,
-            int(has_branch.sum()),
-            int(tested[has_branch].sum()),
-        )
+        branches = int(has_branch.sum()), int(tested[has_branch].sum())
+        return cls(model, codes, is_variable, dataset.pattern_of_site, *branches)
 
     @property
     def units(self) -> Float[np.ndarray, "3"]:
@@ -153,21 +147,14 @@ class VariableSites:
 
         The lnL of a pattern that is not `wanted` is −∞.
         """
-        points, lnl = (
-            points_at(np.array(starts), self.units),
-            np.full((len(starts), len(self.codes)), -np.inf),
-        )
-        start, pattern = np.nonzero(np.broadcast_to(True if wanted is None else wanted, lnl.shape))
-        if count := len(start):
-            every = Starts(
-                self.codes[pattern], points[start, pattern], np.full(count, tied), np.full(count, BUDGET)
-            )
-            found = yield [
-                self._job(every, first, is_mixture) for first in range(0, count, _starts_per_job())
-            ]
-            points[start, pattern], lnl[start, pattern] = (
-                np.concatenate(each)[:count] for each in zip(*found, strict=True)
-            )
+        points = points_at(np.array(starts), self.units)
+        lnl = np.full(points.shape[:2], -np.inf)
+        chosen = np.nonzero(np.broadcast_to(True if wanted is None else wanted, lnl.shape))
+        if count := len(codes := self.codes[chosen[1]]):
+            every = Starts(codes, points[chosen], np.full(count, tied), np.full(count, BUDGET))
+            firsts = range(0, count, _starts_per_job())
+            found = yield [self._job(every, first, is_mixture) for first in firsts]
+            points[chosen], lnl[chosen] = (np.concatenate(each)[:count] for each in zip(*found, strict=True))
         points = points[lnl.argmax(0), np.arange(len(self.codes))]
         return SiteOptima(np.asarray(values_at(points, self.units, np.array(tied))), lnl.max(0))
 
@@ -177,18 +164,18 @@ class VariableSites:
         compile_ahead(self._job(nothing, 0, is_mixture=True))
 
     def _job(self, starts: Starts, first: int, is_mixture: bool) -> Job:
-        size, (nodes, states) = _starts_per_job(), np.shape(self.model.spectra.values)
+        size, (grid, states) = _starts_per_job(), np.shape(self.model.spectra.values)
         some = Starts(
             *(pad_to(np.asarray(each[first : first + size]), (size, *each.shape[1:])) for each in starts)
         )
         # Each part has a few copies of its eigenbasis, and some twenty vectors for each branch.
         parts = (1 + is_mixture + self.has_background) * (size if backend.on_accelerator() else 1)
-        vectors = 2 * nodes * states + parts * (4 * states + 20 * len(self.model.tree.times))
+        vectors = 2 * grid * states + parts * (4 * states + 20 * len(self.model.tree.times))
         return Job(fitting, (is_mixture, self.has_background), (self.model, some), 8 * states * vectors)
 
     def rounded(self, values: Float[np.ndarray, "variable 5"]) -> Float[np.ndarray, "variable 5"]:
         """Make zeros of the rates that the optimiser left just short of it."""
-        return np.where(values < NEGLIGIBLE * np.append(self.units[[0, 1, 2, 1]], 0), 0, values)
+        return np.where(values < NEGLIGIBLE * np.append(self.units[[0, 1, 2, 0]], 0), 0, values)
 
     def by_site(
         self, values: Float[np.ndarray, " variable"], invariant: float = 0.0

@@ -3,6 +3,7 @@
 Both keep the global fit's matrix and synonymous lengths, and give every site its own rates.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,14 +22,15 @@ REAL_GAIN = 2e-3
 # branches is often a second optimum.
 EQUAL, ALL_FAST = (1.0, 1.0, 1.0), (10.0, 10.0, 10.0)
 FAST_ALPHA, FAST_BETA, FAST_BACKGROUND = (30.0, 0.5, 0.5), (0.3, 100.0, 1.0), (0.1, 0.1, 3.0)
-# MEME's reference is a mixture of zero and these.
-MEME_REFERENCE = {1: 0.45 * 2 / 3, 2: 0.55 * 2 / 3}
+# The weights of χ² with 1 and with 2 d.f. in each statistic's reference. The rest is at zero.
+FEL_REFERENCE, MEME_REFERENCE = (1.0, 0.0), (0.45 * 2 / 3, 0.55 * 2 / 3)
 
 
 class SiteRates(NamedTuple):
     """Each site's rates and test. The global fit has α = 1 and β = ω, as in HyPhy.
 
-    Under MEME `beta` is β⁺, and `extra` has `beta_minus` and `proportion`, the weight of β⁺.
+    Under MEME `beta` is β⁺, and `extra` has `beta_minus` and `proportion`, the weight of β⁺. Where one
+    β fits as well as two, that weight is 1 if it exceeds α, and else 0.
     """
 
     alpha: Float[np.ndarray, " sites"]
@@ -41,7 +43,7 @@ class SiteRates(NamedTuple):
 def fel(problem: Problem, point: Vector) -> Plan[SiteRates]:
     """Test each site for β ≠ α on the tested branches, given the global fit."""
     sites = VariableSites.of(problem, point)
-    return _rates(sites, *(yield from fel_optima(sites)), {1: 1.0}, {})
+    return _rates(sites, *(yield from fel_optima(sites)), FEL_REFERENCE, {})
 
 
 def meme(problem: Problem, point: Vector) -> Plan[SiteRates]:
@@ -75,7 +77,7 @@ def meme_optima(sites: VariableSites) -> Plan[tuple[SiteOptima, SiteOptima]]:
         site_values(slow, 20 * sites.tested * units[1], background, np.minimum(slow, beta) / 10, share),
     ]
     mixed = yield from sites.best(starts, is_mixture=True)
-    alternative = _as_mixture(single).or_better(mixed, REAL_GAIN)
+    alternative = _as_mixture(single).or_better(_in_order(mixed), REAL_GAIN)
 
     starts = [
         site_values(3 * rate, 3 * rate, background, 0.3 * rate, 0.3),
@@ -102,18 +104,24 @@ def _as_mixture(single: SiteOptima) -> SiteOptima:
     return single._replace(values=site_values(alpha, beta, background, beta * (beta <= alpha), beta > alpha))
 
 
+def _in_order(mixed: SiteOptima) -> SiteOptima:
+    """Name the greater rate β⁺, since both may lie below α."""
+    alpha, beta, background, beta_minus, proportion = mixed.values.T
+    swapped = mixed._replace(values=site_values(alpha, beta_minus, background, beta, 1 - proportion))
+    return mixed.where(beta >= beta_minus, swapped)
+
+
 def _rates(
     sites: VariableSites,
     null: SiteOptima,
     alternative: SiteOptima,
-    reference: dict[int, float],
+    reference: tuple[float, float],
     extra: dict[str, Rate],
 ) -> SiteRates:
-    """Spread the results over the sites. `reference` has the weight of χ² with each number of d.f."""
-    from scipy.special import chdtrc
-
+    """Test each variable pattern, and spread the results over the sites."""
     statistic, values = 2 * (alternative.lnl - null.lnl), sites.rounded(alternative.values)
-    p = np.sum([weight * chdtrc(freedom, statistic) for freedom, weight in reference.items()], 0)
+    # The tails' closed forms spare a short command SciPy's import.
+    p = np.array([np.dot(reference, (math.erfc(half**0.5), math.exp(-half))) for half in statistic / 2])
     return SiteRates(
         sites.by_site(values[:, Rate.ALPHA]),
         sites.by_site(values[:, Rate.BETA]),

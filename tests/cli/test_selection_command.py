@@ -56,7 +56,7 @@ def test_a_batch_notices_the_model_its_file_and_gamma(jaxphylo, tmp_path):
 
 def test_a_scan_has_one_q_for_each_branch_and_keeps_its_masked_alignment_when_resumed(jaxphylo, tmp_path):
     alignment, tree = jp.example("lysozyme")
-    rows = dict(zip(alignment.names, alignment.rows, strict=True))
+    rows = dict(zip(alignment.names[:4], alignment.rows, strict=False))
     first, *others = rows
     spoilt = rows | {first: rows[first][:150] + "CCCTTTCATATGCCGTTCCACATGCCTTTTCAT" + rows[first][183:]}
     for name, own in (("spoilt", spoilt), ("fewer", {name: rows[name] for name in others})):

@@ -96,7 +96,7 @@ def tab(tmp_path_factory):
 
 
 def test_a_click_sorts_numbers_as_numbers_and_keeps_empty_cells_last(tab):
-    rising = ["1e-10", "1e-9", "2e-5", "0.25", "0.5"]
+    rising = ["1e-10", "1e-09", "2e-05", "0.25", "0.5"]
     assert tab.sort_by("p") == [*rising, ""]
     assert tab.sort_by("p") == [*reversed(rising), ""]
     assert tab.texts("#gene-table td:first-child")[:2] == ["gene10", "gene9"]

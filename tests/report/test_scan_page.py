@@ -4,10 +4,12 @@ import re
 from dataclasses import replace
 from html import unescape
 
+import numpy as np
 import pytest
 from scans import HOSTILE, alignment_of, branches, gene, hostile_scan, provenance
 
 import jaxphylo as jp
+from jaxphylo.core.estimates import SiteTests
 from jaxphylo.io.convert import as_tree
 from jaxphylo.report.scan import document, methods, table
 from jaxphylo.report.scan.papers import PAPERS
@@ -68,11 +70,28 @@ def test_sites_and_stretches_are_marked_on_the_alignment():
     assert f"KKK<s>{'K' * 11}</s>KKK" in doubtful and "misalignment explains" in doubtful
 
 
+def test_tested_sites_are_marked_only_where_beta_exceeds_alpha():
+    p, beta = np.ones(200), np.ones(200)
+    p[[49, 99]], beta[99] = 1e-6, 9
+    sites = SiteTests({"alpha": np.full(200, 2.0), "beta": beta, "p": p}, "K" * 200)
+    page = page_of(gene("g", 1e-4, GIVEN, provenance("FEL"), sites=sites))
+    assert re.findall(r'<span class="hit">(\d+)', page) == ["100"] and "Simes" in page
+
+
 def test_stored_results_give_the_same_page_once_they_have_their_alignments():
     results, tree = hostile_scan()
     stored = SelectionResults.from_dicts(each.to_dict() for each in results)
     assert stored.report(tree, alignment_of=lambda place: results[place].given) == results.report(tree)
     assert "could not be read again" in stored.report(tree)
+
+
+def test_branches_as_an_earlier_release_stored_them_are_counted():
+    record = gene("g", 1e-8, GIVEN, provenance("branch-site", each_branch=True)).to_dict()
+    record["branches"] = [{"branch": "a", "statistic": 30.0, "p": 1e-9, "corrected_p": 1e-8}]
+    for key in ("robust", "sequences", "codons"):
+        del record[key]
+    del record["provenance"]["options"]["robust"]
+    assert counts(SelectionResults.from_dicts([record]).report(TREE)) == ["a: 1 of 1 gene"]
 
 
 def test_a_large_scan_is_cut_and_says_so(monkeypatch):

@@ -10,7 +10,7 @@ from jaxphylo.core.wording import first_few
 from jaxphylo.inference.hypotheses import LEVEL
 from jaxphylo.report.fit_text import sites_text
 from jaxphylo.report.scan.genes import NOT_ROBUST, Gene
-from jaxphylo.report.scan.markup import number_text, paragraph
+from jaxphylo.report.scan.markup import paragraph
 from jaxphylo.report.scan.sites import alignment_excerpt, site_track
 
 AlignmentOf = Callable[[int], Alignment | None]
@@ -46,7 +46,7 @@ def _panel(gene: Gene, alignment_of: AlignmentOf, code: int) -> str:
     verdict = f'<span class="{verdict_style(gene)}">{escape(row["verdict"] or row["status"])}</span>'
     numbers = ""
     if row["p"] is not None:
-        numbers = f"2ΔlnL = {row['statistic']:.2f}, p = {number_text(row['p'])}, q = {number_text(row['q'])}."
+        numbers = f"2ΔlnL = {row['statistic']:.2f}, p = {row['p']:.3g}, q = {row['q']:.3g}."
     has_sites = gene.sites and gene.sites.selected.any()
     # No cause is named where the second test rejects too.
     falls_short = row["verdict"] == NOT_ROBUST and not row["explanation"]
@@ -76,7 +76,7 @@ def _branch_text(branch: Record) -> str:
         if "omega" in branch
         else ""
     )
-    return f"{branch['branch']} ({omega}q = {number_text(branch['q'])})"
+    return f"{branch['branch']} ({omega}q = {branch['q']:.3g})"
 
 
 def _stretch_text(stretch: Stretch) -> str:

@@ -1,6 +1,5 @@
 """Pieces of HTML in which users' text stays text."""
 
-from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -16,12 +15,7 @@ class Cell(NamedTuple):
 
 def number_cell(value: float | None, form: str = ".3g") -> Cell:
     """Round a number for show, and keep it whole for sorting."""
-    return Cell("") if value is None else Cell(number_text(value, form), value)
-
-
-def number_text(value: float, form: str = ".3g") -> str:
-    """Write a number, with no zero to pad its exponent."""
-    return format(value, form).replace("e-0", "e-").replace("e+0", "e")
+    return Cell("") if value is None else Cell(format(value, form), value)
 
 
 def paragraph(*sentences: str, style: str = "") -> str:
@@ -30,7 +24,7 @@ def paragraph(*sentences: str, style: str = "") -> str:
     return text and (f'<p class="{style}">{text}</p>' if style else f"<p>{text}</p>")
 
 
-def sortable_table(name: str, columns: dict[str, Sequence[Cell]], sorted_by: str, order: str) -> str:
+def sortable_table(name: str, columns: dict[str, list[Cell]], sorted_by: str, order: str) -> str:
     """Make a table that page.js sorts, without its empty columns. It comes in this `order` of one column."""
     columns = {title: cells for title, cells in columns.items() if any(cell.text for cell in cells)}
     head = ""

@@ -62,7 +62,7 @@ def methods_text(genes: Sequence[Gene], settings: Settings) -> str:
         f"We tested {counted(len(genes), 'gene')} for {aim} with jaxphylo {settings.version}, {means}.",
         _branches(settings, tested),
         _model(settings),
-        _tree(settings, len(genes)),
+        _tree(settings, sum(gene.row["status"] != "failed" for gene in genes)),
         _proteins(settings),
         _p_values(settings, tested),
         _second_test(settings, tested),
@@ -141,9 +141,9 @@ def _model(settings: Settings) -> str:
 
 def _tree(settings: Settings, genes: int) -> str:
     joined = "built by neighbour joining (Saitou & Nei 1987)"
-    tree = f"a tree {joined}" if settings.joined else "the given tree, pruned to the gene's sequences"
+    tree = f"a tree {joined}" if settings.joined else "the given tree, pruned where sequences were missing"
     if 0 < settings.joined < genes:
-        tree = f"the gene's own tree, which for {counted(settings.joined, 'gene')} was {joined}"
+        tree = f"a given tree or, for {counted(settings.joined, 'gene')}, one {joined}"
     if settings.options["fix_branches"]:
         return f"Branch lengths were fixed at those of {tree}."
     if "donors'" in settings.freqs:
@@ -186,10 +186,11 @@ def _second_test(settings: Settings, tested: Sequence[Gene]) -> str:
     if not _own_rates(settings) and not _tests_sites(tested):
         added.append(_free_rates(settings.rate_classes))
     richer = f" and, if it still rejected, with {_joined(added)} allowed in both models" if added else ""
-    masked = counted(sum(bool(gene.masked) for gene in tested), "gene")
+    count = sum(bool(gene.masked) for gene in tested)
+    found = f"were found in {counted(count, 'gene')}" if count else "none was found"
     return (
         f"Where the null was rejected at p < {LEVEL}, stretches that were not homologous to the rest of the "
-        f"alignment were sought with a hidden Markov model, and were found in {masked}. The test was "
+        f"alignment were sought with a hidden Markov model, and {found}. The test was "
         f"repeated with any such stretches masked{richer}. The larger of the first and last p-values was "
         "kept."
     )

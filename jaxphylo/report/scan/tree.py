@@ -17,8 +17,9 @@ from jaxphylo.report.scan.markup import Cell, number_cell, paragraph, sortable_t
 MOST_TIPS, MOST_NAMED = 1000, 5
 # In pixels: the drawing, its branches together, and one branch at most.
 WIDTH, TREE_WIDTH, LONGEST_BRANCH = 900, 580, 84
-# A tall tree is drawn in bands of so many tips, between which a printer can turn the page.
-BAND = 10
+# A tall tree is drawn in bands of so many tips, between which a printer can turn the page. Each has
+# room above and below for its labels, by which the bands overlap in page.css.
+BAND, ABOVE, BELOW = 10, 18, 9
 
 
 class SpeciesTree(NamedTuple):
@@ -79,7 +80,7 @@ def _tested_branches(species: SpeciesTree, genes: Sequence[Gene]) -> tuple[dict[
     if absent := sorted(tested.keys() - nodes.keys()):
         caption += f" This tree lacks some of the tested branches: {first_few(absent)}."
     names = sorted(called, key=lambda name: -len(called[name]))
-    columns: dict[str, Sequence[Cell]] = {
+    columns = {
         "Branch": [Cell(name, style="name") for name in names],
         f"Genes with q < {LEVEL}": [number_cell(len(called[name]), ",") for name in names],
         "Genes tested": [number_cell(tested[name], ",") for name in names],
@@ -131,7 +132,7 @@ def _drawing(tree: Tree, marks: dict[int, _Mark]) -> str:
                     mark.weight > 0
                 )
                 texts += _labels(mark, "" if tree.children[node] else tree.names[node], start, x, y)
-        box = f'viewBox="0 {top} {WIDTH} {bottom - top:g}"'
+        box = f'viewBox="0 {top - ABOVE} {WIDTH} {bottom - top + ABOVE + BELOW:g}"'
         bands.append(f'<svg {box}><path d="{lines}"/>{marked}{texts}</svg>')
     return f'<div class="tree" role="img" aria-label="The species tree">{"".join(bands)}</div>'
 

@@ -254,7 +254,9 @@ class SelectionResults(ResultList[SelectionResult]):
             self[0].provenance["options"],
             RATE_CLASSES,
             freqs=sorted({fit.freqs for fit in fits}),
-            references=sorted({each.reference.partition(", with ")[0] for each in self if each.p is not None}),
+            references=sorted(
+                {each.reference.partition(", with ")[0] for each in self if each.p is not None}
+            ),
             joined=sum(any("by neighbour joining" in note for note in each.notes) for each in self),
             with_proteins=sum(not fit.data.endswith(("codon", "codons")) for fit in fits),
         )
@@ -267,7 +269,10 @@ class SelectionResults(ResultList[SelectionResult]):
         from jaxphylo.report.scan.tree import SpeciesTree
         from jaxphylo.sequences.foreground import branch_name, with_foreground
 
-        tree, first = as_tree(given), next((place for place, each in enumerate(self) if each.foreground), None)
+        tree, first = (
+            as_tree(given),
+            next((place for place, each in enumerate(self) if each.foreground), None),
+        )
         if first is None or options["each_branch"]:
             tree = labelled(tree, [])
         else:

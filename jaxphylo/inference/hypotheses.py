@@ -1,5 +1,6 @@
 """Reference distributions of likelihood ratio statistics, and corrections for many tests."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,17 +17,23 @@ class Reference(NamedTuple):
 
     def p(self, statistic: float) -> float:
         """Return the p value of a likelihood ratio statistic."""
-        from scipy.special import chdtrc
-
         if statistic <= 1e-3:
             return 1.0
-        return sum(weight * float(chdtrc(freedom, statistic)) for freedom, weight in self.weights.items())
+        return sum(weight * _upper_tail(freedom, statistic) for freedom, weight in self.weights.items())
 
     def __str__(self) -> str:
         chi_squared = f"χ² with {' and '.join(map(str, self.weights))} d.f."
         if len(self.weights) > 1:
             return f"a mixture of 0 and {chi_squared}"
         return chi_squared if sum(self.weights.values()) == 1 else f"an even mixture of 0 and {chi_squared}"
+
+
+def _upper_tail(freedom: int, statistic: float) -> float:
+    """Sum χ²'s tail in closed form. Importing SciPy's would add a fifth to a short command's time."""
+    half = statistic / 2
+    powers = (freedom / 2 - step for step in range(1, freedom // 2 + 1))
+    terms = (math.exp(power * math.log(half) - half - math.lgamma(power + 1)) for power in powers)
+    return min(freedom % 2 * math.erfc(math.sqrt(half)) + sum(terms), 1.0)
 
 
 def benjamini_hochberg(p: Sequence[float] | np.ndarray) -> Float[np.ndarray, " tests"]:

@@ -311,7 +311,7 @@ def _differentiate_transitions(
     last_powers: Powers,
     wanted: Array,
 ) -> Process:
-    """Add the gradient in the rates, ω, their weights and the times, from that in the matrices. The last ω goes first."""
+    """Add the gradient in the rates, ω, weights and times, from the matrices'. The last ω goes first."""
 
     def one_omega(done: Array, carry: tuple[Process, Powers]) -> tuple[Process, Powers]:
         (total, powers), index = carry, slots.sizes[0] - 1 - done

@@ -92,7 +92,7 @@ _powers.defvjp(
 def poisson_mixtures(
     powers: Powers, means: Float[Array, " times"], factor: Float[Array, ""], fewest_halvings: ArrayLike
 ) -> Matrices:
-    """Compute factor × Σ Poisson(k; mean) Rᵏ for each mean. A large mean is halved, and its matrix squared."""
+    """Compute factor × Σ Poisson(k; mean) Rᵏ for each mean. A large one is halved, and its matrix squared."""
     weights, halvings = _poisson_weights(means, fewest_halvings)
     return factor * _each_repeated(lambda power: power @ power, halvings, jnp.tensordot(weights, powers, 1))
 

@@ -171,7 +171,7 @@ class _WithDoubleChanges:
 
 
 def with_double_changes(model: RateModel) -> RateModel:
-    """Add double changes to any codon matrix that has no parameter for them, as a ratio to its own changes."""
+    """Add double changes to a codon matrix with no parameter for them, as a ratio to its own changes."""
     if model.parameters.keys() & {DOUBLE, "delta"}:
         return model
     other = copy(model)

@@ -373,7 +373,7 @@ class Episodic(OmegaDistribution):
 
     @property
     def parameters(self) -> dict[str, Parameter]:
-        parameters = {}
+        parameters: dict[str, Parameter] = {}
         for prefix in reversed(self._prefixes):
             parameters |= _episodic(prefix, least=1e-6 if prefix else 1)
             if self.parts == 4:
@@ -477,7 +477,7 @@ class Adaptive(OmegaDistribution):
 
 
 M0 = OneRatio("M0")
-# The fit from which a test of each branch or site starts: one ω, or one for a foreground and one for the rest.
+# The fit from which a test of each branch or site starts: one ω, and another for any foreground.
 GLOBAL = BranchRatios("global", by_branch="foreground", needs_foreground=False)
 ADAPTIVE = Adaptive("aBSREL", by_branch="each")
 _NEUTRAL = {"omega1": 1, "omega2": 1}

@@ -22,7 +22,7 @@ class Branch(NamedTuple):
 
 
 class Ends(NamedTuple):
-    """The data on each side of a branch. Σ above @ P @ below is a pattern's likelihood over its present one."""
+    """The data on each side of a branch. Σ above @ P @ below is a likelihood over the fitted one."""
 
     above: Float[Reals, "classes patterns states"]
     below: Float[Reals, "classes patterns states"]

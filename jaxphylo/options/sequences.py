@@ -24,9 +24,9 @@ class MatrixOptions(OptionGroup):
         None,
         "For codons M0, M1a, M2a, M3, M7, M8, M8a, branch, free-ratios, branch-site, branch-site-null, "
         "clade-C, clade-D, M2a_rel, BUSTED, RELAX, M5 or M6, or the matrix GY94, MG94, MG94-2H, MG94-3H, "
-        "FMutSel0 or FMutSel; for bases JC, HKY or GTR; for proteins JTT, WAG or LG; for rotamers ROT55, RAM55 or RUM20; or a .toml "
-        "or .dat file. Add parts such as +F, +FO, +I, +G4, +R3 or +M2a. By default M0, or ROT55 for "
-        "rotamers; tree and ancestors choose LG for proteins.",
+        "FMutSel0 or FMutSel; for bases JC, HKY or GTR; for proteins JTT, WAG or LG; for rotamers ROT55, "
+        "RAM55 or RUM20; or a .toml or .dat file. Add parts such as +F, +FO, +I, +G4, +R3 or +M2a. By "
+        "default M0, or ROT55 for rotamers; tree and ancestors choose LG for proteins.",
         python=OWN_MODEL,
     )
     freqs: str | Sequence[float] | Mapping[str, float] | None = option(

@@ -17,6 +17,7 @@ from jaxphylo.core.sites import find_stops, is_codon, split_sites
 from jaxphylo.core.states import AMINO_ACIDS, protein_space
 from jaxphylo.core.tree import Tree
 from jaxphylo.core.wording import counted, naming, quoted
+from jaxphylo.inference.hypotheses import Reference
 from jaxphylo.io.control import BUNDLED_RATES, CODON_MODELS, NCBI_CODES, Control, Settings, read_control
 from jaxphylo.models.catalogue import ModelChoice
 from jaxphylo.models.nucleotide import BASES
@@ -32,7 +33,6 @@ from jaxphylo.sequences.foreground import labelled
 from jaxphylo.sequences.inputs import Gene, stream_genes
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.result import FitResult, FitResults
-from jaxphylo.sequences.selection.tests import Reference
 
 NULLS = {"M8": "M8a", "branch-site": "branch-site-null"}
 CLADE_MODELS = ("clade-C", "clade-D")
@@ -48,7 +48,11 @@ IN_CONTROL_FILE = {
     "Choose one with --foreground '#LABEL'": "Label it #1 alone",
     "--se scores": "getSE = 1",
 }
-COMPARISONS = {("M0", "M3"): Reference(4), ("M1a", "M2a"): Reference(2), ("M7", "M8"): Reference(2)}
+COMPARISONS = {
+    ("M0", "M3"): Reference({4: 1}),
+    ("M1a", "M2a"): Reference({2: 1}),
+    ("M7", "M8"): Reference({2: 1}),
+}
 
 
 class CodemlResults(FitResults):

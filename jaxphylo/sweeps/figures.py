@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxphylo.core.errors import InputError
-from jaxphylo.sequences.selection.tests import LEVEL
+from jaxphylo.inference.hypotheses import LEVEL
 from jaxphylo.sweeps.config import Config, check_keys
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import chi2, false_discovery_control
 
 import jaxphylo as jp
-from jaxphylo.report.plots.figure import png
 from jaxphylo.inference.hypotheses import benjamini_hochberg, holm
+from jaxphylo.report.plots.figure import png
 
 CODONS, TREE = jp.example("lysozyme")
 MONKEYS = "stem:Pne_langur,Mmu_rhesus"

@@ -69,7 +69,7 @@ def tested_branches(start: Search, full: Search) -> list[list[int]]:
 
 
 def nulls(full: Search, branches: list[list[int]]) -> Plan[tuple[Search, list[Search]]]:
-    """Fit each branch's null, whose highest ω is at most 1. Also return the full fit, which they may improve."""
+    """Fit each branch's null, whose highest ω is at most 1. Also return the full fit, perhaps improved."""
     problem, best, _ = full
     above_one = [nodes[0] for nodes in branches if best.point[_places(problem, nodes[0])[HIGHEST]] > 0]
     views = yield from _views(problem, best.point, above_one)
@@ -188,7 +188,7 @@ def _views(problem: Problem, point: Vector, nodes: list[int]) -> Plan[list[_View
 
 
 def _trial_times(problem: Problem, point: Vector, nodes: list[int]) -> Float[np.ndarray, " nodes"]:
-    """Return the branches' times, but no shorter than at an ω of 10: with no synonymous change, one is near 0."""
+    """Return the branches' times, or those at an ω of 10 if longer: with no synonymous change, one is 0."""
     state, branches = problem.bound.at(point), problem.dataset.carriers[nodes]
     least = state.lengths[0, branches] / (state.fluxes[0] + 10 * state.fluxes[1])
     return np.maximum(state.process.times[branches], least * problem.free_branches[branches])
@@ -252,7 +252,7 @@ def _richer(view: _View, time: float, least_gain: float) -> Plan[list[Optimum]]:
     gain, weights = _best_mixture(view.ratios, counts)
     if gain < WORTH_TRYING:
         return []
-    is_high = OMEGA_NODES > min(1, weights @ OMEGA_NODES)
+    is_high = min(1, weights @ OMEGA_NODES) < OMEGA_NODES
     starts = [_start(weights, [is_high, ~is_high], time)]
     if weights[is_top := OMEGA_NODES > 10].sum() * counts.sum() > 0.3:
         starts.append(_start(weights, [is_top, ~is_top], time))
@@ -271,7 +271,7 @@ def _richer(view: _View, time: float, least_gain: float) -> Plan[list[Optimum]]:
 def _best_mixture(
     ratios: Float[np.ndarray, "omegas patterns"], counts: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """Find by EM the weights on the tabulated ω, and their gain in lnL, which no fewer classes can pass by much."""
+    """Find by EM the best weights on the tabulated ω, and their gain in lnL."""
     ratios, weights = np.maximum(ratios, 1e-300), 1 / (1 + OMEGA_NODES) / (1 / (1 + OMEGA_NODES)).sum()
     for _ in range(100):
         weights = weights * (ratios @ (counts / (weights @ ratios))) / counts.sum()

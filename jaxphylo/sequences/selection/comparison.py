@@ -1,4 +1,4 @@
-"""One gene's test, from its fits to its result: whether proteins allow a verdict, and whether it is robust."""
+"""One gene's test, from its fits to its result, with the guards on proteins and the second test."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -95,7 +95,7 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     result = replace(
         result,
         p=outcome.p,
-        verdict=finding(outcome.alternative, options.test),
+        finding=finding(outcome.alternative, options.test),
         robust=again.robust if again else None,
         sites=(yield from _sites(outcome, again, alternative)),
         branches=_branch_rows(fits, outcome, again),

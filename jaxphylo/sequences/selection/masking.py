@@ -18,7 +18,7 @@ from jaxphylo.runtime.jobs import Plan
 from jaxphylo.sequences.fitted_tree import Fitted
 from jaxphylo.sequences.fitting.search import Search
 
-# A homologous site may have these multiples of the gene's ω, so that a selected one is not taken for an error.
+# A homologous site may have these multiples of the gene's ω, so that selection is not taken for an error.
 OMEGA_FACTORS, OMEGA_WEIGHTS = np.array([0.1, 0.7, 2, 6]), np.array([0.45, 0.3, 0.2, 0.05])
 # The proportion of homologous sites that look independent. It limits what one site can say.
 OUTLIERS = 1e-3

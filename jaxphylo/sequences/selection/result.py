@@ -48,7 +48,7 @@ class SelectionResult(Shown):
     `statistic` and `p` are as the test defines them. If it rejects, `robust` is a second test, on the masked
     `alignment`. `q` is the larger of the two p values, corrected over the genes of a batch, and the `verdict`
     is from `q` at 0.05. Where many `branches` or `sites` are tested, the rest is the strongest, whose `p` is
-    corrected over them.
+    corrected over them. `finding` is what a rejection of the null would mean.
     """
 
     name: str
@@ -62,6 +62,7 @@ class SelectionResult(Shown):
     p: float | None = None
     q: float | None = None
     verdict: str | None = None
+    finding: str = SELECTION
     robust: Robust | None = None
     foreground: str = ""
     sequences: int | None = None
@@ -78,6 +79,8 @@ class SelectionResult(Shown):
         sites = record["sites"]
         return cls(
             **{key: record.get(key) for key in (*_ALWAYS, *_PLAIN, "provenance")},  # type: ignore[arg-type]
+            # Correction only raises q, so a gene with no finding of its own needs none.
+            finding=record["verdict"] or SELECTION,
             null=record["null"] and FitResult.from_dict(record["null"]),
             alternative=record["alternative"] and FitResult.from_dict(record["alternative"]),
             robust=Robust.from_dict(record["robust"]) if record.get("robust") else None,
@@ -195,7 +198,7 @@ class SelectionResults(ResultList[SelectionResult]):
     def corrected(cls, results: Iterable[SelectionResult]) -> "SelectionResults":
         """Add q values and verdicts, over the genes that have a p value and over all their branches."""
         every = list(results)
-        tests = [(e.p, e.robust.p if e.robust else None, str(e.verdict)) for e in every if e.p is not None]
+        tests = [(e.p, e.robust.p if e.robust else None, e.finding) for e in every if e.p is not None]
         outcomes = iter(q_and_verdicts(tests))
         branches = iter(with_q([branch for each in every for branch in each.branches]))
         for index, each in enumerate(every):

@@ -34,7 +34,7 @@ class Robust:
     @classmethod
     def from_dict(cls, record: Record) -> "Robust":
         masked = (Stretch(tuple(each["sequences"]), each["first"], each["last"]) for each in record["masked"])
-        return cls(**record | {"masked": tuple(masked)})
+        return cls(record["p"], record["statistic"], tuple(masked), record["explanation"])
 
     def to_dict(self) -> Record:
         masked = [each._asdict() | {"sequences": list(each.sequences)} for each in self.masked]

@@ -1,0 +1,104 @@
+"""BUSTED, RELAX and aBSREL beside HyPhy's, and the clade models beside codeml's, on real genes.
+
+python scripts/check_hyphy.py [--keep FOLDER] [--tests BUSTED,RELAX,...] [--seeds N] [GENE ...]
+
+The peers take hours. Their runs are kept in FOLDER and not repeated. A row has our lnL less theirs, and each
+program's statistic and processor time; ours is of the plain test, without compiling. With --seeds, the last
+cell is the most that two random restarts gain, over that many seeds.
+"""
+
+import argparse
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from peers import codeml, hyphy
+from selection_genes import GENES, LYSIN, with_clade
+
+import jaxphylo as jp
+from jaxphylo.cli.memory import reuse_freed_memory
+from jaxphylo.runtime.compiled import seconds_compiling
+
+# The titles of the null and the alternative in HyPhy's JSON.
+FITS = {
+    "BUSTED": ("Constrained model", "Unconstrained model"),
+    "RELAX": ("RELAX null", "RELAX alternative"),
+    "aBSREL": (None, "Full adaptive model"),
+}
+CLADES = {
+    "clade-C": ({"NSsites": 22}, {"model": 3, "NSsites": 2}),
+    "clade-D": ({"NSsites": 3, "ncatG": 3}, {"model": 3, "NSsites": 3, "ncatG": 3}),
+}
+
+
+def peer(test: str, alignment, tree, folder: Path) -> tuple[float | None, float, str, float]:
+    """Return the null's and the alternative's lnL, what was found, and the time."""
+    if test in CLADES:
+        null, alternative = (
+            codeml(alignment, tree, folder / str(n), **each) for n, each in enumerate(CLADES[test])
+        )
+        return (
+            null.lnl,
+            alternative.lnl,
+            f"{2 * (alternative.lnl - null.lnl):.2f}",
+            null.seconds + alternative.seconds,
+        )
+    options = ["--test", "Test", "--models", "Minimal"] if test == "RELAX" else []
+    report = hyphy(test.lower(), alignment, tree, folder, *options)
+    null, alternative = (report["fits"].get(title, {}).get("Log Likelihood") for title in FITS[test])
+    if test != "aBSREL":
+        return null, alternative, f"{report['test results']['LRT']:.2f}", report["seconds"]
+    branches = report["branch attributes"]["0"].values()
+    return (
+        None,
+        alternative,
+        listed([e["LRT"] for e in branches if e["Corrected P-value"] < 0.05]),
+        report["seconds"],
+    )
+
+
+def listed(statistics: list[float]) -> str:
+    return ", ".join(f"{each:.1f}" for each in sorted(statistics, reverse=True)) or "no branch"
+
+
+def row(test: str, gene, folder: Path, seeds: int) -> list[str]:
+    alignment, tree = with_clade(gene)
+    null, alternative, found, seconds = peer(test, alignment, tree, folder / gene.path.stem / test.lower())
+    if test in ("BUSTED", "aBSREL"):
+        tree = replace(tree, labels=())
+    compiling, began = seconds_compiling(), time.process_time()
+    ours = jp.selection(alignment, tree, test, robust=False)
+    if seconds_compiling() > compiling + 1:
+        began, ours = time.process_time(), jp.selection(alignment, tree, test, robust=False)
+    cells = [gene.path.stem, test, "" if null is None else f"{ours.null.lnL - null:+.3f}"]
+    cells.append(f"{ours.alternative.lnL - alternative:+.3f}")
+    called = [each["statistic"] for each in ours.branches if each["corrected_p"] < 0.05]
+    cells += [listed(called) if ours.branches else f"{ours.statistic:.2f}", found]
+    cells += [f"{time.process_time() - began:.1f}", f"{seconds:.0f}"]
+    others = [
+        jp.selection(alignment, tree, test, robust=False, restarts=2, seed=seed) for seed in range(seeds)
+    ]
+    gains = [max(e.null.lnL - ours.null.lnL, e.alternative.lnL - ours.alternative.lnL) for e in others]
+    return [*cells, f"{max(gains):.3f}" if gains else ""]
+
+
+if __name__ == "__main__":
+    genes = {gene.path.stem: gene for gene in (*GENES, LYSIN)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--tests", default=",".join([*FITS, *CLADES]))
+    parser.add_argument("--seeds", type=int, default=0)
+    parser.add_argument("genes", nargs="*", default=list(genes))
+    given = parser.parse_args()
+    reuse_freed_memory()
+    print(
+        "| Gene | Test | Null | Alternative | Our 2ΔlnL | Theirs | Our seconds | Theirs | Restarts |\n"
+        + "|---" * 9
+        + "|"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        for test in given.tests.split(","):
+            for name in given.genes:
+                cells = row(test, genes[name], given.keep or Path(scratch), given.seeds)
+                print(f"| {' | '.join(cells)} |", flush=True)

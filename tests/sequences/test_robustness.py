@@ -1,0 +1,116 @@
+"""The second test of a rejection: masking, rate variation, double changes, and the verdicts that follow."""
+
+import json
+
+import numpy as np
+import pytest
+
+import jaxphylo as jp
+from jaxphylo.core.estimates import Stretch
+from jaxphylo.report.plots.figure import png
+from jaxphylo.runtime.scheduler import run
+from jaxphylo.sequences.fitting.gene_fits import GeneFits
+from jaxphylo.sequences.options import Options
+from jaxphylo.sequences.selection import masking
+from jaxphylo.sequences.selection.verdicts import q_and_verdicts, with_q
+
+TREE = "(((a:0.1,b:0.1):0.15,c:0.2):0.1,(d:0.2,e:0.2):0.1,(f:0.2,g:0.2):0.1);"
+NEUTRAL = {"p0": 0.8, "omega0": 0.1}
+
+
+def simulated(model="M1a", sites=150, tree=TREE, **parameters):
+    (made,) = jp.simulate(model, tree=tree, sites=sites, parameters=NEUTRAL | parameters, seed=1)
+    return dict(zip(made.alignment.names, made.alignment.rows, strict=True))
+
+
+def shifted(rows, names, first=41, last=52):
+    """Put other codons of the same sequence at these sites."""
+    start, end = 3 * (first - 1), 3 * last
+    return rows | {n: rows[n][:start] + rows[n][start + 90 : end + 90] + rows[n][end:] for n in names}
+
+
+def stretches(rows, proteins=()):
+    alignment = jp.Alignment.from_rows(rows).translate(rows=proteins)
+    one_ratio = run(GeneFits(alignment, jp.read_tree(TREE)).one_ratio(Options()))
+    return run(masking.misaligned_stretches(one_ratio))
+
+
+@pytest.mark.parametrize(("names", "proteins"), [("a", ""), ("ab", ""), ("d", "de"), ("fg", "")])
+def test_an_error_is_found_in_one_sequence_or_in_sisters(names, proteins):
+    (found,) = stretches(shifted(simulated(), names), list(proteins))
+    assert found.sequences == tuple(names)
+    assert (found.first, found.last) == pytest.approx((41, 52), abs=2)
+
+
+def test_separate_errors_at_the_same_sites_are_both_found_and_a_clean_gene_has_none():
+    rows = simulated()
+    other = {"g": rows["g"][:120] + rows["g"][300:336] + rows["g"][156:]}
+    assert {each.sequences for each in stretches(shifted(rows, "a") | other)} == {("a",), ("g",)}
+    assert stretches(rows) == stretches(simulated("M2a", p1=0.1, omega2=6)) == ()
+
+
+def test_the_markov_model_agrees_with_enumeration(monkeypatch):
+    monkeypatch.setattr(masking, "ENTER", 0.02)
+    odds = np.random.default_rng(0).lognormal(0.3, 2, (20, 9))
+    paths = np.arange(1 << 9)[:, None] >> np.arange(9) & 1
+    steps = np.array([[0.98, 0.02], [0.1, 0.9]])[paths[:, :-1], paths[:, 1:]].prod(1)
+    weights = np.where(paths[:, 0], 0.02, 0.1) * steps * (odds[:, None] ** paths).prod(-1)
+    expected = weights @ paths > weights.sum(1, keepdims=True) / 2
+    assert 0 < expected.mean() < 1 and (masking._is_independent(odds) == expected).all()
+
+
+def test_masking_keeps_gaps_and_each_kind_of_sequence():
+    given = jp.Alignment.from_rows({"x": "ATG---AAACCC", "y": "MF-P", "z": "ATGTTTAAACCC"})
+    found = masking.masked(given, (Stretch(("x", "y"), 2, 3),))
+    assert found.rows == ("ATG---NNNCCC", "MX-P", "ATGTTTAAACCC")
+
+
+def test_a_misaligned_stretch_is_not_called_selection():
+    rows = shifted(simulated(), "a")
+    found, plain = (jp.selection(rows, TREE, foreground="a", robust=each) for each in (True, False))
+    assert (plain.verdict, plain.robust, plain.q) == ("selection", None, plain.p)
+    assert (found.statistic, found.p, found.null.lnL) == (plain.statistic, plain.p, plain.null.lnL)
+    assert (found.verdict, found.robust.explanation, found.q) == (
+        "not robust",
+        "misalignment",
+        found.robust.p,
+    )
+    assert plain.sites.selected[40:52].sum() > 3 and not found.sites.selected.any()
+    assert found.alignment.rows[0][3 * 43 : 3 * 50] == "N" * 21 and found.to_row()["masked"].startswith("a:4")
+    assert rows["a"][3 * 44 : 3 * 45].lower() in repr(found) and png(found.plot())
+    again = jp.SelectionResult.from_dict(json.loads(json.dumps(found.to_dict(), allow_nan=False)))
+    assert again.robust == found.robust and again.to_row() == found.to_row()
+
+
+@pytest.mark.parametrize(
+    ("model", "values", "cause"),
+    [
+        ("M1a+G8", {"alpha": 0.3, "p0": 0.3}, "rate variation"),
+        ("MG94-2H+M1a", {"delta": 2.5, "p0": 0.5}, "double changes"),
+    ],
+)
+def test_other_causes_of_a_rejection_are_named(model, values, cause):
+    found = jp.selection(simulated(model, 300, **values), TREE)
+    assert found.p < 0.05 <= found.q
+    assert (
+        found.verdict == "not robust" and found.robust.explanation.startswith(cause) and cause in repr(found)
+    )
+
+
+def test_true_selection_survives_beside_a_masked_stretch():
+    found = jp.selection(shifted(simulated("M2a", p1=0.08, omega2=8), "c", 41, 60), TREE)
+    assert (found.verdict, found.robust.explanation, len(found.robust.masked)) == ("selection", "", 1)
+    assert found.q == max(found.p, found.robust.p)
+
+
+def test_a_batch_is_corrected_from_each_genes_weaker_test():
+    genes = [(1e-6, 1e-3, "selection"), (1e-6, 0.04, "selection"), (0.045, 0.5, "selection"), (0.9, None, "")]
+    q, verdicts = zip(*q_and_verdicts(genes), strict=True)
+    assert q == pytest.approx([0.004, 0.08, 2 / 3, 0.9])
+    assert verdicts == ("selection", "not robust", "none found", "none found")
+
+
+def test_a_branch_is_called_only_after_a_second_test():
+    tests = [(0.001, 0.002), (0.002, 0.9), (0.003, None)]
+    rows = with_q([{"p": p, "robust_p": second, "corrected_p": 0.06} for p, second in tests])
+    assert [row["q"] for row in rows] == pytest.approx([0.0045, 0.9, 0.06])

@@ -23,8 +23,8 @@ TREE = (
     "((((a:0.25,b:0.3):0.1,c:0.35):0.3,(d:0.3,e:0.2):0.15):0.1,((f:0.2,g:0.3):0.1,h:0.35):0.15,"
     "(i:0.3,j:0.35):0.2);"
 )
-# After a breakpoint, a and h have changed places.
-RECOMBINANT = TREE.translate(str.maketrans("ah", "ha"))
+# After a breakpoint, a has changed places with h, and d with i.
+RECOMBINANT = TREE.translate(str.maketrans("ahdi", "haid"))
 SITES, NEUTRAL = 400, {"p0": 0.7, "omega0": 0.1}
 TESTS = ("M1a:M2a", "M8a:M8", "branch-site", "BUSTED")
 CELLS = ("clean", "one", "sisters", "gamma1", "gamma2", "double", "breakpoint", "selected")

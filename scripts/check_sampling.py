@@ -2,7 +2,7 @@
 
 True values are drawn from the priors, and sequences from them. A right posterior gives each true value a
 uniform rank among its draws (simulation-based calibration). Run with any of: bases, codons,
-times.
+more-codons, times.
 """
 
 import sys
@@ -60,24 +60,24 @@ def bases(count: int = 400) -> None:
     calibrate(model, draw, count, sites=100)
 
 
-def codons(count: int = 60) -> None:
+def codons(count: int = 60, seed: int = 2) -> None:
     """M0 under its default priors. Sequence d is translated, so its branch is sampled in other units."""
 
     def draw(random):
         return {name: log_logistic(random, 1e-4, 999) for name in ("omega", "kappa")}
 
-    calibrate("M0", draw, count, sites=30, translated=["d"], freqs="equal")
+    calibrate("M0", draw, count, sites=30, seed=seed, translated=["d"], freqs="equal")
 
 
-def calibrate(model, draw, count: int, sites: int, translated=(), **options) -> None:
+def calibrate(model, draw, count: int, sites: int, seed: int = 2, translated=(), **options) -> None:
     """Print the χ² test of the ranks, and how often the central 95% of the draws has the true value."""
-    random, truths, alignments = np.random.default_rng(2), [], []
-    for seed in range(1000, 1000 + count):
+    random, truths, alignments = np.random.default_rng(seed), [], []
+    for own_seed in range(1000 * (seed - 1), 1000 * (seed - 1) + count):
         truth, length = draw(random), random.gamma(TREE_LENGTH[0], 1 / TREE_LENGTH[1])
         a, b, c, d, inner = length * random.dirichlet(np.ones(5))
         tree = f"((a:{a},b:{b}):{inner / 2},(c:{c},d:{d}):{inner / 2});"
         given = {name: value for name, value in truth.items() if name != "pi[3]"}
-        (made,) = jp.simulate(model, tree=tree, parameters=given, sites=sites, seed=seed, **options)
+        (made,) = jp.simulate(model, tree=tree, parameters=given, sites=sites, seed=own_seed, **options)
         alignments.append(made.alignment.translate(rows=translated) if translated else made.alignment)
         truths.append(truth | {"tree_length": length, "branch a": a, "branch d": d, "inner branch": inner})
 
@@ -132,5 +132,6 @@ def times() -> None:
 
 
 if __name__ == "__main__":
-    for check in sys.argv[1:] or ("bases", "codons", "times"):
-        {"bases": bases, "codons": codons, "times": times}[check]()
+    checks = {"bases": bases, "codons": codons, "more-codons": lambda: codons(120, seed=3), "times": times}
+    for check in sys.argv[1:] or checks:
+        checks[check]()

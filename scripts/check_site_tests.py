@@ -22,6 +22,7 @@ from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.selection.site_fits import VariableSites
 from jaxphylo.sequences.selection.site_tests import fel, fel_optima, meme, meme_optima
+from jaxphylo.sequences.selection.tests import TESTS as DEFINITIONS
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from site_twins import site_lnl
@@ -68,6 +69,7 @@ def compare(gene, method: str, folder: Path) -> None:
         higher = gains(method, problem, point, table, differing)
     is_better = (higher.min(1) > -SAME) & (higher.max(1) > SAME)
     by_null = is_better & (higher[:, 0] > higher[:, 1])
+    rejected = sum(DEFINITIONS[method.upper()].reference.p(each) < 0.05 for each in ours.statistic)
     cells = [
         gene.path.stem,
         method.upper(),
@@ -76,7 +78,7 @@ def compare(gene, method: str, folder: Path) -> None:
         by_null.sum(),
         (is_better & ~by_null).sum(),
         ", ".join(str(site + 1) for site in differing[~is_better]) or "none",
-        f"{(ours.p < 0.05).sum()}, {(table[:, p] < 0.05).sum()}",
+        f"{rejected}, {(table[:, p] < 0.05).sum()}",
         f"{seconds:.2f}, {report['seconds']:.0f}",
     ]
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)

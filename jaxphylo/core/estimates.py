@@ -100,6 +100,11 @@ class SiteTests:
         return cls(columns, "".join(row["residue"] for row in rows))
 
     @property
+    def is_positive(self) -> Bool[np.ndarray, " sites"]:
+        """The sites at which β exceeds α."""
+        return self.columns["beta"] > self.columns["alpha"]
+
+    @property
     def weaker_p(self) -> Float[np.ndarray, " sites"]:
         """The larger of each site's p values, if the gene was tested twice."""
         return np.maximum(self.columns["p"], self.columns.get("robust_p", 0))
@@ -107,7 +112,12 @@ class SiteTests:
     @property
     def selected(self) -> Bool[np.ndarray, " sites"]:
         """The sites at which β exceeds α, with p under 0.05 in each test."""
-        return (self.columns["beta"] > self.columns["alpha"]) & (self.weaker_p < SITE_LEVEL)
+        return self.is_positive & (self.weaker_p < SITE_LEVEL)
+
+    def with_second(self, second: "SiteTests") -> "SiteTests":
+        """Add a second test's p values, as 1 where it puts β on the other side of α."""
+        p = np.where(second.is_positive == self.is_positive, second.columns["p"], 1)
+        return SiteTests(self.columns | {"robust_p": p}, self.residues)
 
     def rows(self) -> list[Record]:
         """Return a record for each site, numbered from 1."""

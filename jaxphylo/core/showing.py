@@ -8,7 +8,7 @@ import numpy as np
 MOST_SEQUENCES, MOST_SITES, MOST_TIPS, LONGEST_NAME = 25, 120, 150, 40
 # Hydrophobic, positive, negative, polar, aromatic, glycine and proline. Being translucent, they suit dark
 # themes too.
-_COLOURS = {
+COLOURS = {
     "AVILMFWC": "#3b7ddd",
     "KR": "#e0443e",
     "DE": "#b04fc4",
@@ -17,7 +17,7 @@ _COLOURS = {
     "G": "#f08c2e",
     "P": "#d4c400",
 }
-_COLOUR_OF = {letter: colour for letters, colour in _COLOURS.items() for letter in letters}
+_COLOUR_OF = {letter: colour for letters, colour in COLOURS.items() for letter in letters}
 _LINE, _WIDTH = 16, 420
 
 

@@ -90,7 +90,7 @@ _powers.defvjp(
 
 @jax.custom_vjp
 def poisson_mixtures(
-    powers: Powers, means: Float[Array, " times"], factor: Float[Array, ""], fewest_halvings: ArrayLike
+    powers: Powers, means: Float[Array, " times"], factor: Float[ArrayLike, ""], fewest_halvings: ArrayLike
 ) -> Matrices:
     """Compute factor × Σ Poisson(k; mean) Rᵏ for each mean. A large one is halved, and its matrix squared."""
     weights, halvings = _poisson_weights(means, fewest_halvings)
@@ -112,7 +112,7 @@ def _poisson_weights(
 
 
 def _mixtures_backward(
-    saved: tuple[Powers, Array, Array, ArrayLike], by_matrices: Matrices
+    saved: tuple[Powers, Array, ArrayLike, ArrayLike], by_matrices: Matrices
 ) -> tuple[Powers, Array, Array, None]:
     """Turn a gradient in the matrices into ones in the powers, the means and the factor."""
     powers, means, factor, fewest_halvings = saved

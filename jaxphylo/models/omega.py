@@ -358,7 +358,7 @@ class Episodic(OmegaDistribution):
     """BUSTED (Murrell et al. 2015): on each branch, a site draws its ω from three values.
 
     Any background has a mixture of its own. A fourth class is for errors in the alignment: at most 1% of
-    sites, with ω of 100 or more (Selberg et al. 2025).
+    sites, with ω of 100 or more (Selberg et al. 2024).
     """
 
     tolerance = 1e-4

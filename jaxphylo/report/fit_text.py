@@ -88,10 +88,8 @@ def sites_text(sites: Sites | SiteTests | None) -> str:
     if isinstance(sites, SiteTests):
         rows = zip(sites.rows(), sites.weaker_p, sites.selected, strict=True)
         listed = [f"{row['residue'].strip('-')}{row['site']} ({p:.2g})" for row, p, chosen in rows if chosen]
-        return (
-            f"Sites with β > α at a p under {SITE_LEVEL}, uncorrected: "
-            + f"{first_few(listed, MOST_SITES) or 'none'}."
-        )
+        shown = first_few(listed, MOST_SITES) or "none"
+        return f"Sites with β > α at an uncorrected p under {SITE_LEVEL}: {shown}."
     likely = (row for row in sites.rows() if row["probability"] >= LIKELY)
     listed = [f"{row['residue'].strip('-')}{row['site']} ({row['probability']:.3f})" for row in likely]
     return f"Sites with P(ω > 1) of {LIKELY} or more: {first_few(listed, MOST_SITES) or 'none'}."

@@ -3,17 +3,131 @@
 Reference values are from HyPhy 2.5.47 and codeml 4.9j, on the bundled lysozymes.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from scipy.stats import chi2, false_discovery_control
+from scipy.stats import chi2
 
 import jaxphylo as jp
 from jaxphylo.core.matching import match_tree
 from jaxphylo.inference.hypotheses import Reference
+from jaxphylo.io.convert import as_tree
 from jaxphylo.report.plots.figure import png
 from jaxphylo.sequences.foreground import species_branches
+from jaxphylo.sequences.selection import tests
 
 CODONS, TREE = jp.example("lysozyme")
-TREE = replace(TREE, labels=())
+MONKEYS = "clade:Pne_langur,Mmu_rhesus"
+SPECIES = "(((a:0.1,b:0.1):0.15,c:0.2):0.1,(d:0.2,e:0.2):0.1,(f:0.2,g:0.2):0.1);"
+
+
+def lnls(result):
+    return result.null.lnL, result.alternative.lnL
+
+
+def test_busted_is_hyphys_and_has_rate_variation_unless_told_otherwise():
+    found = jp.selection(CODONS, TREE, "busted")
+    assert lnls(found) == pytest.approx((-884.794, -884.794), abs=0.02)
+    assert (found.alternative.model, found.verdict, found.foreground) == ("MG94+BUSTED+R3", "none found", "")
+    assert sum(each["proportion"] for each in found.alternative.classes) == pytest.approx(1)
+    models = [
+        tests.TestOptions("BUSTED", fitting=each).alternative.name
+        for each in ({"gamma": 1}, {"model": "MG94-3H"})
+    ]
+    assert models == ["MG94+BUSTED", "MG94-3H+BUSTED+R3"]
+
+
+def test_busted_finds_episodes_on_its_foreground_alone():
+    episodes = {"p0": 0.6, "p1": 0.2, "omega2": 15, "background_omega2": 0.8}
+    (made,) = jp.simulate("BUSTED", tree=SPECIES, sites=150, parameters=episodes, foreground="c,d", seed=1)
+    there, elsewhere = (
+        jp.selection(made.alignment, SPECIES, "BUSTED", foreground=each, model="GY94", gamma=1, robust=False)
+        for each in ("c,d", "f,g")
+    )
+    assert (there.verdict, elsewhere.verdict) == ("selection", "none found")
+    assert there.p == pytest.approx(chi2.sf(there.statistic, 2) / 2)
+    assert there.alternative.classes[2]["foreground_omega"] > 4
+
+
+def test_the_error_class_is_a_fourth_part_of_each_mixture():
+    model = jp.models.find_model("BUSTED-E").on(("", "1"))
+    point = model.start({"p0": 0.5, "p1": 0.3, "error_p": 0.01, "error_omega": 300, "background_omega2": 2})
+    omegas, _, weights = model.omega.function(model.layout.values(point), None)
+    assert np.array(weights[4:]) == pytest.approx([0.495, 0.297, 0.198, 0.01])
+    assert np.array(omegas)[[2, 7]] == pytest.approx([2, 300]) and weights[:4].sum() == pytest.approx(1)
+
+
+def test_relax_is_hyphys_and_says_which_way_selection_changed():
+    found = jp.selection(CODONS, TREE, "RELAX", foreground=MONKEYS)
+    assert lnls(found) == pytest.approx((-896.304, -894.854), abs=0.02)
+    assert (found.p, found.finding) == (pytest.approx(0.0886, abs=0.003), "relaxed")
+    (made,) = jp.simulate(
+        "RELAX", tree=SPECIES, sites=130, parameters={"k": 4, "omega2": 1.1}, foreground="clade:a,c"
+    )
+    stronger = jp.selection(made.alignment, SPECIES, "RELAX", foreground="clade:a,c", robust=False)
+    assert stronger.verdict == "intensified"
+
+
+def test_absrel_is_hyphys():
+    found = jp.selection(CODONS, TREE, "aBSREL")
+    assert found.alternative.lnL == pytest.approx(-888.532, abs=0.02)
+    strongest = sorted(found.branches, key=lambda each: -each["statistic"])[:3]
+    assert [each["branch"] for each in strongest[::2]] == ["stem:Hsa_Human,Hla_gibbon", "Mmu_rhesus"]
+    assert [each["statistic"] for each in strongest] == pytest.approx([3.48, 1.48, 1.37], abs=0.15)
+    assert (strongest[0]["p"], len(found.branches)) == (pytest.approx(0.0651, abs=0.002), 11)
+    assert found.p == pytest.approx(11 * strongest[0]["p"]) and set(found.alternative.parameters) > {"AC"}
+
+
+def test_absrel_adds_a_class_to_the_selected_branch_and_tests_only_the_foreground():
+    values = {"p0": 0.75, "p1": 0.1, "omega2": 40}
+    (made,) = jp.simulate("branch-site", tree=SPECIES, sites=130, parameters=values, foreground="c", seed=2)
+    found = jp.selection(made.alignment, SPECIES, "aBSREL", foreground="c,d")
+    selected, other = found.branches
+    assert (selected["branch"], other["branch"], found.verdict) == ("c", "d", "selection")
+    assert selected["q"] < 0.05 < other["q"] and selected["robust_p"] > selected["p"]
+    assert selected["omega"] > 5 and 0.03 < selected["proportion"] < 0.4
+    assert png(found.plot()) and "of sites" in repr(found)
+
+
+def test_the_clade_tests_nest_their_nulls():
+    for test in ("clade-C", "clade-D"):
+        found = jp.selection(CODONS, TREE, test, foreground=MONKEYS)
+        # codeml reaches this under M2a and M3, and stops lower under the clade models themselves.
+        assert found.null.lnL == pytest.approx(-899.99, abs=0.02)
+        assert (found.statistic, found.reference) == (pytest.approx(1.29, abs=0.05), "χ² with 1 d.f.")
+
+
+@pytest.mark.parametrize(
+    ("tree", "names", "expected"),
+    [
+        (SPECIES, "abcdefg", "a b stem:a,b c stem:a,c d e stem:d,e f g stem:f,g"),
+        (SPECIES, "bcdefg", "b* c stem:a,c d e stem:d,e f g stem:f,g"),
+        (SPECIES, "abcde", "a b stem:a,b c stem:a,c* d e stem:d,e*"),
+        ("(((a,b),c),(d,e));", "abcde", "a b stem:a,b c stem:a,c d e stem:d,e"),
+    ],
+)
+def test_branches_are_named_by_the_species_tree(tree, names, expected):
+    alignment, species = jp.Alignment.from_rows({f"{name}_gene1": "ATG" for name in names}), as_tree(tree)
+    found = species_branches(alignment, species, match_tree(alignment, species)[0])
+    assert " ".join(name + "*" * merged for name, merged in found) == expected
+
+
+def test_the_references_are_scipys():
+    for freedom, statistic in ((1, 0.3), (2, 9), (5, 4), (40, 90), (7, 900)):
+        assert Reference({freedom: 0.5}).p(statistic) == pytest.approx(
+            chi2.sf(statistic, freedom) / 2, rel=1e-10
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"test": "RELAX"}, "Label it #1"),
+        ({"test": "FEL", "gamma": 4}, "its own rates"),
+        ({"test": "MEME", "bootstrap": 20}, "one for each site"),
+        ({"test": "BUSTED", "each_branch": True}, "each-branch is for"),
+        ({"test": "BUSTED", "fix": {"background_p0": 0.5}}, "can fix only"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(jp.InputError, match=message):
+        jp.selection(CODONS, TREE, **options)

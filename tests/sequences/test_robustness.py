@@ -7,6 +7,7 @@ import pytest
 
 import jaxphylo as jp
 from jaxphylo.core.estimates import Stretch
+from jaxphylo.io.convert import as_tree
 from jaxphylo.report.plots.figure import png
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
@@ -31,7 +32,7 @@ def shifted(rows, names, first=41, last=52):
 
 def stretches(rows, proteins=()):
     alignment = jp.Alignment.from_rows(rows).translate(rows=proteins)
-    one_ratio = run(GeneFits(alignment, jp.read_tree(TREE)).one_ratio(Options()))
+    one_ratio = run(GeneFits(alignment, as_tree(TREE)).one_ratio(Options()))
     return run(masking.misaligned_stretches(one_ratio))
 
 

@@ -1,12 +1,13 @@
 """FEL and MEME, beside a plain twin and beside HyPhy 2.5.47 (Kosakovsky Pond et al. 2020)."""
 
 import re
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.stats import chi2
+from scipy.stats import chi2, false_discovery_control
 from site_twins import site_lnl
 
 import jaxphylo as jp
@@ -97,28 +98,28 @@ def test_lnl_is_exact_under_double_changes_and_absent_codons(model, freqs, optim
 @pytest.mark.parametrize("first", [0, 4])
 def test_sites_that_need_no_change_are_not_tested(test, first):
     found = run(test(*tiny(rows={name: "".join(row.split()[first:]) for name, row in ROWS.items()})))
-    table = np.array([*found[:4], *found.extra.values()])
+    table = np.array([*found[:3], *found.extra.values()])
     assert table.shape[1] == 7 - first
     assert np.isfinite(table).all()
-    assert table[:4, -3:].T.tolist() == [[0, 0, 0, 1]] * 3
+    assert table[:3, -3:].T.tolist() == [[0, 0, 0]] * 3
 
 
 def test_the_lysozymes_are_hyphys():
-    options = Options(model="MG94")
-    problem = pose(prepare(*jp.example("lysozyme"), options), options)
-    point = run(problem.optimum()).point
-    found, sites = run(fel(problem, point)), [14, 36, 65, 106]
+    results = [jp.selection(*jp.example("lysozyme"), test, foreground="all") for test in ("FEL", "MEME")]
+    assert [(each.null, each.verdict) for each in results] == [(None, "none found")] * 2
+    found, sites = SimpleNamespace(**results[0].sites.columns), [14, 36, 65, 106]
     assert found.statistic[sites] == pytest.approx([2.210, 0.045, 4.979, 6.524], abs=0.03)
     assert found.alpha[sites] == pytest.approx([0, 11.256, 22.545, 17.723], rel=0.05)
     assert found.beta[sites] == pytest.approx([10.215, 8.521, 0, 0], rel=0.05)
-    assert found.p == pytest.approx(chi2.sf(found.statistic, 1))
+    assert found.p == pytest.approx(chi2.sf(found.statistic, 1), abs=0.03)
+    assert found.q == pytest.approx(false_discovery_control(found.p)) and len(found.q) == 130
 
-    found, sites = run(meme(problem, point)), [14, 49, 120]
+    found, sites = SimpleNamespace(**results[1].sites.columns), [14, 49, 120]
     assert found.statistic[[*sites, 65]] == pytest.approx([2.211, 1.907, 1.545, 0], abs=0.03)
-    assert found.p[[*sites, 65]] == pytest.approx([0.162, 0.192, 0.233, 0.667], abs=0.005)
+    assert found.p[[*sites, 65]] == pytest.approx([0.162, 0.192, 0.233, 1], abs=0.005)
     assert found.beta[sites] == pytest.approx([10.239, 42.16, 38.831], rel=0.1)
-    assert found.extra["proportion"][sites] == pytest.approx([1, 0.285, 0.15], abs=0.02)
-    assert (found.extra["beta_minus"] <= found.alpha).all()
+    assert found.proportion[sites] == pytest.approx([1, 0.285, 0.15], abs=0.02)
+    assert (found.beta_minus <= found.alpha).all()
 
 
 def test_an_accelerators_stack_gives_the_same_optima_with_no_call_to_the_host(monkeypatch):

@@ -76,7 +76,7 @@ def _draw_evidence(axes: Axes, sites: Sites | SiteTests, heights: np.ndarray, th
 def _draw_site_tests(sites: SiteTests, above: Axes, below: Axes) -> None:
     """Draw each site's p value above, downwards where β is under α, and its rates below."""
     alpha, beta = sites.columns["alpha"], sites.columns["beta"]
-    heights = -np.log10(np.maximum(sites.weaker_p, 1e-300)) * np.where(beta > alpha, 1, -1)
+    heights = -np.log10(np.maximum(sites.weaker_p, 1e-300)) * np.where(sites.is_positive, 1, -1)
     _draw_evidence(above, sites, heights, -np.log10(SITE_LEVEL))
     above.set(ylabel="−log₁₀ p, negative if β < α", ylim=(None, 1.3 * max(heights.max(), 1.5)))
     for label, rates, colour in (("α", alpha, "0.6"), ("β", beta, COLOUR)):

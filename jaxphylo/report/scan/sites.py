@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxphylo.core.alignment import Alignment
 from jaxphylo.core.estimates import LIKELY, SITE_LEVEL, Sites, SiteTests
-from jaxphylo.core.showing import _COLOURS
+from jaxphylo.core.showing import COLOURS
 from jaxphylo.core.wording import counted
 from jaxphylo.report.scan.genes import Gene
 from jaxphylo.report.scan.markup import paragraph
@@ -20,8 +20,8 @@ FLANK, LINE, MOST_COLUMNS, MOST_ROWS = 3, 60, 180, 30
 # In pixels: the track, the margin for its axis, and its tallest bar.
 WIDTH, MARGIN, HEIGHT = 900, 64, 40
 # Each kind of amino acid has a class that is named after its first letter.
-_CLASS_OF = {letter: letters[0] for letters in _COLOURS for letter in letters}
-RESIDUE_STYLES = "".join(f".{letters[0]}{{background:{colour}55}}" for letters, colour in _COLOURS.items())
+_CLASS_OF = {letter: letters[0] for letters in COLOURS for letter in letters}
+RESIDUE_STYLES = "".join(f".{letters[0]}{{background:{colour}55}}" for letters, colour in COLOURS.items())
 KEY = (
     '<p class="caption">Bars show any evidence for each site, and the dashed line is the threshold. Below '
     "is the translated alignment, around the sites of note. Selected sites are in <b class=site>bold</b>, "

@@ -132,7 +132,7 @@ class GeneFits:
         if "M0" not in self._simpler:
             problem = self.pose(options.under("M0"))
             if options.substitution.has_site_classes:
-                found = Search(problem, (yield from _with_moderate_omega(problem).optimum(tolerance=ROUGH)))
+                found = Search(problem, (yield from _as_start_of_mixture(problem).optimum(tolerance=ROUGH)))
             else:
                 from_proteins = not self.donors and lacks_codons(problem.dataset)
                 found = yield from search(problem, scan_omega=from_proteins)
@@ -178,9 +178,13 @@ class GeneFits:
         return self._codons_alone[key]
 
 
-def _with_moderate_omega(problem: Problem) -> Problem:
-    """Narrow ω's range. Real proteins can send it to a bound, from where no mixture finds its way back."""
-    low, high = problem.settings.low.copy(), problem.settings.high.copy()
+def _as_start_of_mixture(problem: Problem) -> Problem:
+    """Narrow ω's range and fix any free rates, since no mixture of ω finds its way back from their extremes.
+
+    Real proteins can send ω to a bound, and free rates would take up the variation that is ω's.
+    """
+    scales, low, high = (each.copy() for each in problem.settings[1:4])
+    scales[problem.model.layout.places("rate_weights", "rate_ratios")] = 0
     index = problem.index(problem.model.omega_entries[0])
     low[index], high[index] = np.clip(np.log(STARTING_OMEGAS), low[index], high[index])
-    return replace(problem, optimisation=problem.optimisation.changed(low=low, high=high))
+    return replace(problem, optimisation=problem.optimisation.changed(scales=scales, low=low, high=high))

@@ -136,7 +136,7 @@ def _search_with_surrogate(problem: Problem, point: Vector, table: LnLTable) -> 
         proposals = yield from _proposals(problem, point, table, tried)
         optima += yield from together(each.optimum(start) for each, start in proposals)
         scaled += [each for each, _ in proposals]
-        if (best := best_of(optima)).value < before + REAL_GAIN:
+        if (best := best_of(optima)).value < before + max(REAL_GAIN, 30 * (problem.loose_tolerance or 0)):
             break
         tried = [each.point for each in optima]
         point, table = best.point, (yield from _table(problem, best.point))

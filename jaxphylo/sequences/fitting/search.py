@@ -54,6 +54,8 @@ def try_bounds(problem: Problem, best: Optimum) -> Plan[Optimum]:
     As a logarithm or a log odds runs out, lnL flattens exponentially. The optimiser then expects little more
     gain, and stops with up to 0.01 still to come.
     """
+    if problem.loose_tolerance:
+        return best
     spent = best.evaluations
     for _ in range(MOST_ROUNDS):
         if not (points := list(_points_on_bounds(problem, best))):

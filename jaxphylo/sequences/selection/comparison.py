@@ -8,14 +8,14 @@ import numpy as np
 from jaxphylo.core.estimates import Sites, SiteTests
 from jaxphylo.core.status import Record, Status
 from jaxphylo.core.wording import counted, first_few
-from jaxphylo.inference.hypotheses import LEVEL, benjamini_hochberg, holm
+from jaxphylo.inference.hypotheses import LEVEL, holm
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.runtime.scheduler import few_at_a_time
 from jaxphylo.sequences.evolve import simulated_like
 from jaxphylo.sequences.fitting.conclusion import conclude
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.fitting.search import Search
-from jaxphylo.sequences.fitting.selected_sites import first_sequence, selected_sites
+from jaxphylo.sequences.fitting.selected_sites import selected_sites
 from jaxphylo.sequences.foreground import MERGED, NoContrast, branch_name, species_branches
 from jaxphylo.sequences.from_proteins.evidence import Evidence, codon_sequences
 from jaxphylo.sequences.from_proteins.model_check import check_model
@@ -146,13 +146,8 @@ def _foreground(problem: Problem, options: TestOptions) -> str:
 
 def _sites(outcome: Outcome, again: Retest | None, alternative: FitResult) -> Plan[Sites | SiteTests | None]:
     """Return each site's test, or its posterior. A posterior is from the masked alignment."""
-    if sites := outcome.sites:
-        columns = {"alpha": sites.alpha, "beta": sites.beta, **sites.extra, "statistic": sites.statistic}
-        columns |= {"p": sites.p, "q": benjamini_hochberg(sites.p)}
-        if again and (last := again.last.sites):
-            is_same = (last.beta > last.alpha) == (sites.beta > sites.alpha)
-            columns["robust_p"] = np.where(is_same, last.p, 1)
-        return SiteTests(columns, first_sequence(outcome.alternative.problem))
+    if outcome.sites:
+        return outcome.sites.with_second(again.last.sites) if again and again.last.sites else outcome.sites
     if alternative.sites and again and again.robust.masked:
         problem, best, _ = again.plain.alternative
         assert problem.model.omega and problem.model.omega.grid

@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxphylo.core.estimates import SiteTests
 from jaxphylo.core.tree import Tree
 from jaxphylo.inference.hypotheses import LEVEL, benjamini_hochberg
 from jaxphylo.runtime.jobs import Plan
 from jaxphylo.runtime.scheduler import few_at_a_time
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.fitting.search import Search
+from jaxphylo.sequences.fitting.selected_sites import first_sequence
 from jaxphylo.sequences.foreground import distinct_branches, labelled
 from jaxphylo.sequences.selection import adaptive
-from jaxphylo.sequences.selection.site_tests import SiteRates, fel, meme
+from jaxphylo.sequences.selection.site_tests import fel, meme
 from jaxphylo.sequences.selection.tests import TestOptions
 
 
@@ -36,7 +38,7 @@ class Outcome(NamedTuple):
     p: float
     reference: str
     branches: tuple[BranchTest, ...] = ()
-    sites: SiteRates | None = None
+    sites: SiteTests | None = None
 
 
 def run_test(
@@ -123,11 +125,13 @@ def _adaptive_branches(
 def _each_site(fits: GeneFits, options: TestOptions, tree: Tree | None) -> Plan[Outcome]:
     """Run FEL or MEME. The gene's p is Simes's, over the sites at which β exceeds α."""
     (found,) = yield from fits.search([options.alternative], tree)
-    sites = yield from (fel if options.test == "FEL" else meme)(found.problem, found.best.point)
-    is_positive = sites.beta > sites.alpha
-    statistic = float(np.max(sites.statistic * is_positive))
-    reference = f"{options.reference(1)}, with Simes's correction for {len(sites.p):,} sites"
-    return Outcome(None, found, statistic, simes(np.where(is_positive, sites.p, 1)), reference, sites=sites)
+    rates = yield from (fel if options.test == "FEL" else meme)(found.problem, found.best.point)
+    p = np.array(list(map(options.reference(1).p, rates.statistic)))
+    columns = {"alpha": rates.alpha, "beta": rates.beta, **rates.extra, "statistic": rates.statistic}
+    sites = SiteTests(columns | {"p": p, "q": benjamini_hochberg(p)}, first_sequence(found.problem))
+    statistic = float(np.max(rates.statistic * sites.is_positive))
+    reference = f"{options.reference(1)}, with Simes's correction for {len(p):,} sites"
+    return Outcome(None, found, statistic, simes(np.where(sites.is_positive, p, 1)), reference, sites=sites)
 
 
 def simes(p: np.ndarray) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxphylo.inference.hypotheses import LEVEL
 from jaxphylo.models.codon import DOUBLE, with_double_changes
+from jaxphylo.models.omega import Beta
 from jaxphylo.models.rates import FreeRates
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
@@ -17,7 +18,9 @@ from jaxphylo.sequences.selection.tests import RATE_CLASSES, TestOptions
 from jaxphylo.sequences.selection.verdicts import MISALIGNMENT, WEAK, Robust, finding
 
 # The second test's fits may expect this much more gain when they end, which cannot move p by much.
-TOLERANCE = 1e-3
+TOLERANCE = 2e-3
+# Each class of a beta is split among the added rates, so half as many resolve it, in half the time.
+BETA_CLASSES = 5
 # A cause is named if the null loses this much lnL without it.
 NOTABLE_LOSS = 2.0
 
@@ -55,6 +58,8 @@ def _richer(options: TestOptions) -> TestOptions | None:
         rates = FreeRates(RATE_CLASSES, rates.invariant)
     if matrix is model.rate_model and rates is model.rates:
         return None
+    if isinstance(model.omega, Beta) and model.rates.classes == 1:
+        options = options.with_fitting(omega_classes=options.alternative.omega_classes or BETA_CLASSES)
     return options.with_fitting(model=replace(model, rate_model=matrix, omega=None, rates=rates))
 
 
@@ -64,8 +69,7 @@ def _p_after(first: Outcome, again: Outcome, options: TestOptions) -> float:
         before = {each.nodes[0]: each.p for each in first.branches}
         return min(1.0, len(before) * min(max(each.p, before[each.nodes[0]]) for each in again.branches))
     if first.sites and again.sites:
-        is_positive = (first.sites.beta > first.sites.alpha) & (again.sites.beta > again.sites.alpha)
-        return simes(np.where(is_positive, np.maximum(first.sites.p, again.sites.p), 1))
+        return simes(np.where(first.sites.is_positive, first.sites.with_second(again.sites).weaker_p, 1))
     is_same = finding(first.alternative, options.test) == finding(again.alternative, options.test)
     return again.p if is_same or again.p >= LEVEL else 1.0
 

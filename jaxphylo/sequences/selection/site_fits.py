@@ -177,11 +177,9 @@ class VariableSites:
         """Make zeros of the rates that the optimiser left just short of it."""
         return np.where(values < NEGLIGIBLE * np.append(self.units[[0, 1, 2, 0]], 0), 0, values)
 
-    def by_site(
-        self, values: Float[np.ndarray, " variable"], invariant: float = 0.0
-    ) -> Float[np.ndarray, " sites"]:
-        """Give each site its pattern's value."""
-        by_pattern = np.full(len(self.is_variable), invariant)
+    def by_site(self, values: Float[np.ndarray, " variable"]) -> Float[np.ndarray, " sites"]:
+        """Give each site its pattern's value, or 0 if it is invariant."""
+        by_pattern = np.zeros(len(self.is_variable))
         by_pattern[self.is_variable] = values
         return by_pattern[self.pattern_of_site]
 

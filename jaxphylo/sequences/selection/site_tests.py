@@ -3,7 +3,6 @@
 Both keep the global fit's matrix and synonymous lengths, and give every site its own rates.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,8 +21,6 @@ REAL_GAIN = 2e-3
 # branches is often a second optimum.
 EQUAL, ALL_FAST = (1.0, 1.0, 1.0), (10.0, 10.0, 10.0)
 FAST_ALPHA, FAST_BETA, FAST_BACKGROUND = (30.0, 0.5, 0.5), (0.3, 100.0, 1.0), (0.1, 0.1, 3.0)
-# The weights of χ² with 1 and with 2 d.f. in each statistic's reference. The rest is at zero.
-FEL_REFERENCE, MEME_REFERENCE = (1.0, 0.0), (0.45 * 2 / 3, 0.55 * 2 / 3)
 
 
 class SiteRates(NamedTuple):
@@ -36,21 +33,20 @@ class SiteRates(NamedTuple):
     alpha: Float[np.ndarray, " sites"]
     beta: Float[np.ndarray, " sites"]
     statistic: Float[np.ndarray, " sites"]
-    p: Float[np.ndarray, " sites"]
     extra: dict[str, Float[np.ndarray, " sites"]]
 
 
 def fel(problem: Problem, point: Vector) -> Plan[SiteRates]:
     """Test each site for β ≠ α on the tested branches, given the global fit."""
     sites = VariableSites.of(problem, point)
-    return _rates(sites, *(yield from fel_optima(sites)), FEL_REFERENCE, {})
+    return _rates(sites, *(yield from fel_optima(sites)), {})
 
 
 def meme(problem: Problem, point: Vector) -> Plan[SiteRates]:
     """Test each site for β⁺ > α on some of the tested branches, given the global fit."""
     sites = VariableSites.of(problem, point)
     extra = {"beta_minus": Rate.BETA_MINUS, "proportion": Rate.PROPORTION}
-    return _rates(sites, *(yield from meme_optima(sites)), MEME_REFERENCE, extra)
+    return _rates(sites, *(yield from meme_optima(sites)), extra)
 
 
 def fel_optima(sites: VariableSites) -> Plan[tuple[SiteOptima, SiteOptima]]:
@@ -115,17 +111,13 @@ def _rates(
     sites: VariableSites,
     null: SiteOptima,
     alternative: SiteOptima,
-    reference: tuple[float, float],
     extra: dict[str, Rate],
 ) -> SiteRates:
     """Test each variable pattern, and spread the results over the sites."""
     statistic, values = 2 * (alternative.lnl - null.lnl), sites.rounded(alternative.values)
-    # The tails' closed forms spare a short command SciPy's import.
-    p = np.array([np.dot(reference, (math.erfc(half**0.5), math.exp(-half))) for half in statistic / 2])
     return SiteRates(
         sites.by_site(values[:, Rate.ALPHA]),
         sites.by_site(values[:, Rate.BETA]),
         sites.by_site(statistic),
-        sites.by_site(p, invariant=1.0),
         {name: sites.by_site(values[:, place]) for name, place in extra.items()},
     )

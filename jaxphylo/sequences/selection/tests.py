@@ -14,7 +14,8 @@ from jaxphylo.options.sequences import ComparisonOptions
 from jaxphylo.sequences.options import Options
 
 MOST_REPLICATES = 10_000
-RATE_CLASSES = 3
+# The free rates that a second test adds. With three, gamma rates can still pass for selection.
+RATE_CLASSES = 4
 
 
 class Test(NamedTuple):
@@ -69,7 +70,7 @@ class TestOptions(ComparisonOptions):
             raise InputError(f"selection fits two models of ω. Choose them with --test: {', '.join(TESTS)}.")
         model = replace(given, omega=OMEGA_DISTRIBUTIONS[test.models[1]] if test.models else GLOBAL)
         if test.rates_vary and model.rates.classes == 1 and self.fitting.get("gamma") is None:
-            model = replace(model, rates=FreeRates(RATE_CLASSES, model.rates.invariant))
+            model = replace(model, rates=FreeRates(3, model.rates.invariant))
         others = first_few([name for name in model.estimated if not model.is_of_omega(name)]) or "the matrix"
         for name in map(str, as_mapping("fix", self.fitting.get("fix"))):
             is_of_omega = name in model.omega_parameters or model.is_of_omega(name)

@@ -40,6 +40,7 @@ def fit(fits: GeneFits, start: Search) -> Plan[Search]:
     """Fit one ω to each branch, add classes where AICc prefers them, and fit the whole."""
     problem = _pose(fits, start.problem.options, start.problem)
     point = problem.start_from(start.problem, start.best.point)
+    point[problem.model.layout.places("fractions1", "fractions2")] = UNUSED
     point = (yield from _with_classes_of(problem, point).optimum(point, 0.01)).point
     dataset, lengths = problem.dataset, problem.lengths(point)
     informed = [node for node in _carriers(problem) if dataset.spanning_sites[dataset.carriers[node]]]
@@ -55,6 +56,8 @@ def refit(fits: GeneFits, options: Options, earlier: Search) -> Plan[Search]:
     """Fit other data or a richer model, with the classes of an earlier fit."""
     problem = _pose(fits, options, earlier.problem)
     point = problem.start_from(earlier.problem, earlier.best.point)
+    own = problem.model.layout.places(*problem.model.omega_parameters)
+    point[own] = earlier.best.point[own]
     problem = _with_classes_of(problem, point)
     return Search(problem, (yield from problem.optimum(point)))
 
@@ -125,14 +128,13 @@ def _are_used(own: Vector) -> np.ndarray:
 
 def _with_classes_of(problem: Problem, point: Vector) -> Problem:
     """Free the classes that this point uses, and fix the others."""
-    dataset, scales, low = problem.dataset, problem.settings.scales.copy(), problem.settings.low.copy()
+    dataset, scales = problem.dataset, problem.settings.scales.copy()
     for node in _carriers(problem):
         places, branch = _places(problem, node), dataset.carriers[node]
         used = _are_used(point[places]) & (dataset.spanning_sites[branch] > 0)
         information = (0.2 if used.sum() == 1 else 0.05) * dataset.changes[branch]
         scales[places] = used / np.sqrt(information + 0.2)
-        low[places] = np.maximum(low[places], UNUSED / 2)
-    return replace(problem, optimisation=problem.optimisation.changed(start=point, scales=scales, low=low))
+    return replace(problem, optimisation=problem.optimisation.changed(start=point, scales=scales))
 
 
 class _View(NamedTuple):
@@ -178,7 +180,7 @@ def _views(problem: Problem, point: Vector, nodes: list[int]) -> Plan[list[_View
             / np.sqrt(dataset.changes[dataset.carriers[node]] + 1),
         )
         low, high = (
-            np.append(np.maximum(problem.settings.low[places], UNUSED / 2), -40),
+            np.append(problem.settings.low[places], -40),
             np.append(problem.settings.high[places], 10),
         )
         settings = Settings(own, scales, low, high, BRANCH_TOLERANCE, 100)

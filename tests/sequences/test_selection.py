@@ -38,7 +38,7 @@ def test_m1a_against_m2a_is_codemls(result):
 
 
 def test_the_beta_models_are_codemls():
-    seven, eight_a = (jp.selection(CODONS, TREE, test) for test in ("M7:M8", "m8a:m8"))
+    seven, eight_a = (jp.selection(CODONS, TREE, test, robust=False) for test in ("M7:M8", "m8a:m8"))
     found = (seven.null.lnL, eight_a.null.lnL, seven.alternative.lnL, eight_a.alternative.lnL)
     assert found == pytest.approx((-902.510, -902.504, -899.999, -899.999), abs=0.005)
     assert (eight_a.p, eight_a.verdict) == (pytest.approx(chi2.sf(5.009, 1) / 2, rel=0.02), "selection")

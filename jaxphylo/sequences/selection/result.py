@@ -127,7 +127,8 @@ class SelectionResult(Shown):
         if self.alternative:
             row["alternative_lnL"] = self.alternative.lnL
             for name, each in self.alternative.parameters.items():
-                row[BETA_COLUMNS.get(name, name)] = None if each.undetermined else each.estimate
+                column = BETA_COLUMNS.get(name, f"parameter_{name}" if name in row else name)
+                row[column] = None if each.undetermined else each.estimate
         if self.sites and (self.p or 0) < LEVEL:
             row["selected_sites"] = " ".join(map(str, self.sites.selected.nonzero()[0] + 1))
         return row | {"message": self.message}

@@ -25,11 +25,10 @@ SHARED = Path(__file__).parents[2] / "shared"
 
 @pytest.fixture(scope="session", autouse=True)
 def own_compile_cache(tmp_path_factory):
-    """One for each run, shared by its workers."""
+    """One for each run, shared by its workers, unless one is given, as CI does for all its steps."""
     folder = tmp_path_factory.getbasetemp()
-    os.environ["JAXPHYLO_CACHE_DIR"] = str(
-        (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "programs"
-    )
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ.setdefault("JAXPHYLO_CACHE_DIR", str(folder / "programs"))
 
 
 @pytest.fixture(scope="session")

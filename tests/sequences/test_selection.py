@@ -105,7 +105,7 @@ def test_simulated_selection_is_found_at_its_sites_and_q_is_over_the_batch():
         [*(each.alignment for each in made), "absent.fasta"], made[0].tree, freqs="equal"
     )
     assert [each.verdict for each in results] == ["selection", "none found", None]
-    assert (results[0].q, results[2].status) == (pytest.approx(2 * results[0].p), "failed")
+    assert (results[0].q, results[2].status) == (pytest.approx(2 * results[0].robust.p), "failed")
     assert all(each.alternative.lnL >= each.null.lnL for each in results[:2])
     called = results[0].sites.probability > 0.95
     assert called.sum() > 3 and (made[0].site_classes[called] == 2).mean() > 0.8
@@ -140,7 +140,7 @@ def test_a_sweep_adds_q_within_each_setting():
     }
     config = {"analysis": "selection", "replicates": 4, "simulate": simulate}
     table = jp.sweep(config | {"options": {"test": "branch", "foreground": "t1,t2"}}).to_frame()
-    assert table.q.tolist() == pytest.approx(false_discovery_control(table.p))
+    assert table.q.tolist() == pytest.approx(false_discovery_control(table[["p", "robust_p"]].max(axis=1)))
     assert (table.verdict == "omega differs").tolist() == (table.q < 0.05).tolist() != [False] * 4
 
 

@@ -36,7 +36,8 @@ def selection(
 
 def _correction(result: "SelectionResult") -> Record:
     """Return the fields that change when p values are corrected over the batch."""
-    return {"q": result.q, "verdict": result.verdict, "branches": list(result.branches)}
+    changed = {"q": result.q, "verdict": result.verdict, "branches": list(result.branches)}
+    return changed | {"robust": result.robust.to_dict()} if result.robust else changed
 
 
 def _files(result: "SelectionResult") -> Files:

@@ -29,7 +29,7 @@ from jaxphylo.sequences.result import FitResult
 from jaxphylo.sequences.selection.comparison import compare_models
 from jaxphylo.sequences.selection.result import BETA_COLUMNS
 from jaxphylo.sequences.selection.tests import TestOptions
-from jaxphylo.sequences.selection.verdicts import q_and_verdicts
+from jaxphylo.sequences.selection.verdicts import explanation_in_batch, q_and_verdicts
 from jaxphylo.sequences.side_chains.predict import predict_side_chains
 from jaxphylo.sequences.tree_search import search_tree
 from jaxphylo.simulation.scoring import ancestral_accuracy, wrong_splits
@@ -141,6 +141,8 @@ class Selection(GeneAnalysis):
         outcomes = q_and_verdicts([(row["p"], row.get("robust_p"), row["verdict"]) for row in tested])
         for row, (q, verdict) in zip(tested, outcomes, strict=True):
             row |= {"q": q, "verdict": verdict}
+            if row.get("robust_p") is not None:
+                row["explanation"] = explanation_in_batch(row["explanation"], verdict)
 
     def _restore_p(self, row: Record) -> None:
         """Mend an old record of M8, which has the beta's p and q in place of the test's."""

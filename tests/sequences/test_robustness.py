@@ -13,7 +13,7 @@ from jaxphylo.runtime.scheduler import run
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.selection import masking
-from jaxphylo.sequences.selection.verdicts import q_and_verdicts, with_q
+from jaxphylo.sequences.selection.verdicts import Robust, with_q
 
 TREE = "(((a:0.1,b:0.1):0.15,c:0.2):0.1,(d:0.2,e:0.2):0.1,(f:0.2,g:0.2):0.1);"
 NEUTRAL = {"p0": 0.8, "omega0": 0.1}
@@ -105,10 +105,15 @@ def test_true_selection_survives_beside_a_masked_stretch():
 
 
 def test_a_batch_is_corrected_from_each_genes_weaker_test():
-    genes = [(1e-6, 1e-3, "selection"), (1e-6, 0.04, "selection"), (0.045, 0.5, "selection"), (0.9, None, "")]
-    q, verdicts = zip(*q_and_verdicts(genes), strict=True)
-    assert q == pytest.approx([0.004, 0.08, 2 / 3, 0.9])
-    assert verdicts == ("selection", "not robust", "none found", "none found")
+    genes = [(1e-6, Robust(1e-3, 9)), (1e-6, Robust(0.04, 4)), (0.045, Robust(0.5, 1)), (0.9, None)]
+    batch = jp.SelectionResults.corrected(
+        jp.SelectionResult("gene", "converged", "", "M1a:M2a", p=p, robust=second) for p, second in genes
+    )
+    assert [each.q for each in batch] == pytest.approx([0.004, 0.08, 2 / 3, 0.9])
+    assert [each.verdict for each in batch] == ["selection", "not robust", "none found", "none found"]
+    (alone,) = jp.SelectionResults.corrected([batch[1]])
+    assert (batch[1].robust.explanation, alone.robust.explanation) == ("multiple testing", "")
+    assert alone.verdict == "selection"
 
 
 def test_a_branch_is_called_only_after_a_second_test():

@@ -21,12 +21,14 @@ from jaxphylo.sequences.result import FitResult
 from jaxphylo.sequences.result_lists import ResultList
 from jaxphylo.sequences.selection.masking import masked
 from jaxphylo.sequences.selection.verdicts import (
+    MANY_TESTS,
     MEANINGS,
     MISALIGNMENT,
     NOT_ROBUST,
     SELECTION,
     WEAK,
     Robust,
+    explanation_in_batch,
     q_and_verdicts,
     with_q,
 )
@@ -186,6 +188,8 @@ def _second_test(robust: Robust) -> str:
         return f"With {count}, p = {robust.p:.3g}, so misalignment explains the rejection."
     allowed = "rate variation and double changes allowed"
     text = f"With {f'{count}, and ' if robust.masked else ''}{allowed}, p = {robust.p:.3g}."
+    if robust.explanation == MANY_TESTS:
+        return f"{text} That does not pass the correction over the batch, as the first test did."
     if robust.explanation == WEAK:
         return f"{text} Neither fits much better, but the evidence is too weak to rule them out."
     return f"{text} The rejection is explained by {robust.explanation}." if robust.explanation else text
@@ -209,7 +213,9 @@ class SelectionResults(ResultList[SelectionResult]):
         for index, each in enumerate(every):
             if each.p is not None:
                 (q, verdict), own = next(outcomes), tuple(islice(branches, len(each.branches)))
-                every[index] = replace(each, q=q, verdict=verdict, branches=own)
+                if robust := each.robust:
+                    robust = replace(robust, explanation=explanation_in_batch(robust.explanation, verdict))
+                every[index] = replace(each, q=q, verdict=verdict, robust=robust, branches=own)
         return cls(every)
 
     def branch_rows(self) -> list[Record]:

@@ -19,7 +19,7 @@ MEANINGS = {
     NOT_ROBUST: "Not robust: the rejection does not survive the second test.",
     NOTHING: "The null is not rejected.",
 }
-MISALIGNMENT, WEAK = "misalignment", "weak evidence"
+MISALIGNMENT, WEAK, MANY_TESTS = "misalignment", "weak evidence", "multiple testing"
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,13 @@ def q_and_verdicts(tests: Sequence[tuple[float, float | None, str]]) -> list[tup
             found = NOT_ROBUST if plain_q < LEVEL else NOTHING
         corrected.append((q, found))
     return corrected
+
+
+def explanation_in_batch(own: str, verdict: str) -> str:
+    """Explain a gene whose second test rejects alone, if it is not robust once corrected over the batch."""
+    if own and own != MANY_TESTS:
+        return own
+    return MANY_TESTS if verdict == NOT_ROBUST else ""
 
 
 def with_q(branches: Sequence[Record]) -> list[Record]:

@@ -94,7 +94,7 @@ def poisson_mixtures(
 ) -> Matrices:
     """Compute factor × Σ Poisson(k; mean) Rᵏ for each mean. A large one is halved, and its matrix squared."""
     weights, halvings = _poisson_weights(means, fewest_halvings)
-    return factor * _each_repeated(lambda power: power @ power, halvings, jnp.tensordot(weights, powers, 1))
+    return _each_repeated(lambda power: power @ power, halvings, jnp.tensordot(weights, powers, 1)) * factor
 
 
 def _poisson_weights(
@@ -133,10 +133,10 @@ def _mixtures_backward(
     by_weights = flat @ powers.reshape(TERMS, -1).T * jnp.exp2(-halvings.astype(means.dtype))[:, None]
     # The slope of Poisson(k) in its mean is Poisson(k − 1) − Poisson(k).
     slopes = jnp.pad(weights[:, :-1], ((0, 0), (1, 0))) - weights
-    by_means = factor * (by_weights * slopes).sum(1)
+    by_means = (by_weights * slopes).sum(1) * factor
     # A matrix is homogeneous in its weights, so by Euler's theorem it need not be computed again.
     by_factor = (by_weights * weights).sum()
-    return matmul_transposed(factor * weights, flat).reshape(powers.shape), by_means, by_factor, None
+    return matmul_transposed(weights * factor, flat).reshape(powers.shape), by_means, by_factor, None
 
 
 poisson_mixtures.defvjp(lambda *inputs: (poisson_mixtures.fun(*inputs), inputs), _mixtures_backward)

@@ -36,6 +36,15 @@ class Classes(NamedTuple):
     part_weights: Float[Array, " omegas"] | None = None
 
 
+def mixture_mean(omegas: Float[Array, "*mixtures parts"], weights: Array) -> Float[Array, " *mixtures"]:
+    """Compute the mean ω that sets a branch's length.
+
+    An ω that a few sites draw saturates them, and may run to 10⁶. So it counts as at most 20 over the
+    proportion of the other sites.
+    """
+    return (weights * jnp.minimum(omegas, 20 / jnp.maximum(1 - weights, 1e-9))).sum(-1)
+
+
 class Current(NamedTuple):
     """The values from which further starts are made, and the background's mean ω at them."""
 

@@ -9,16 +9,24 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.process import with_omega
 from jaxphylo.kernels.transitions import transition_matrices
-from jaxphylo.models.omega import Adaptive
+from jaxphylo.models.omega import Adaptive, mixture_mean
+
+# A branch's coordinates: log ω of its highest class, each other's log ω and log odds, and its log length.
+HIGHEST, LOWER, FRACTIONS, LENGTH = 0, slice(1, 5, 2), slice(2, 5, 2), 5
 
 
 class Branch(NamedTuple):
-    """What all branches share, as in a `Process` and its `OmegaMap`."""
+    """What all branches share, as in a `Process` and its `OmegaMap`.
+
+    `fluxes` are the synonymous and nonsynonymous parts of the length in unit time at ω = 1. With 1 and 0, the
+    length is the time.
+    """
 
     rates: Float[Reals, "states states"]
     nonsynonymous: Bool[Reals, "states states"]
     site_rates: Float[Reals, " classes"]
     fewest_halvings: Int[Reals, ""]
+    fluxes: Float[Reals, "2"]
 
 
 class Ends(NamedTuple):
@@ -30,9 +38,11 @@ class Ends(NamedTuple):
 
 
 def branch_log_likelihood(point: Float[Array, "6"], branch: Branch, ends: Ends) -> Float[Array, ""]:
-    """Compute the change in lnL at a branch's five coordinates under aBSREL, and its log time."""
-    omegas, weights = Adaptive.mixtures(jnp.exp(point[0]), jnp.exp(point[1:5:2]), lax.logistic(point[2:5:2]))
-    times = jnp.exp(point[5]) * branch.site_rates
+    """Compute the change in lnL at a branch's five coordinates under aBSREL, and its log length."""
+    lower, fractions = jnp.exp(point[LOWER]), lax.logistic(point[FRACTIONS])
+    omegas, weights = Adaptive.mixtures(jnp.exp(point[HIGHEST]), lower, fractions)
+    per_time = branch.fluxes[0] + branch.fluxes[1] * mixture_mean(omegas, weights)
+    times = jnp.exp(point[LENGTH]) / per_time * branch.site_rates
 
     def part(omega: Array) -> Array:
         rates = with_omega(branch.rates, branch.nonsynonymous, omega)

@@ -22,16 +22,13 @@ from jaxphylo.kernels.process import OmegaMap, Process, pattern_log_likelihoods
 from jaxphylo.kernels.schedule import Patterns
 from jaxphylo.kernels.transitions import TERMS
 from jaxphylo.models.model import FREQUENCIES, SCALE, Model
-from jaxphylo.models.omega import Classes
+from jaxphylo.models.omega import Classes, mixture_mean
 from jaxphylo.models.parameters import Shapes, coordinate_count, unflatten
 from jaxphylo.models.rates import with_invariant_sites
 from jaxphylo.runtime.compiled import Program, compiled
 
 # The room for a model's coordinates in a padded point, unless it has more.
 COORDINATES = 64
-# An ω that a few sites draw on a branch saturates them, and may run to 10⁶. In a mean ω, and so in a branch's
-# length, it counts as at most this over the proportion of the other sites.
-SATURATING_OMEGA = 20.0
 
 
 class Unit(IntEnum):
@@ -104,8 +101,9 @@ class Functions:
         if part_weights is None:
             part_weights, by_mixture = jnp.ones(len(omegas)), omegas
         else:
-            counted = jnp.minimum(omegas, SATURATING_OMEGA / jnp.maximum(1 - part_weights, 1e-9))
-            by_mixture = (counted * part_weights).reshape(-1, len(where.parts)).sum(1)
+            by_mixture = mixture_mean(
+                *(each.reshape(-1, len(where.parts)) for each in (omegas, part_weights))
+            )
         site_rates, rate_weights = with_invariant_sites(of_rates, self.rates(of_rates, constants.rates))
 
         # The floor allows for frequencies that forbid one kind of change.

@@ -60,10 +60,8 @@ def species_branches(alignment: Alignment, species: Tree, pruned: Tree) -> list[
     Then it takes the name of the one nearest the tips.
     """
     tips = tips_of_rows(alignment, species)[0]
-    kept, tip_of_name = (
-        count_below(species, tips.tolist()),
-        dict(zip(alignment.names, tips.tolist(), strict=True)),
-    )
+    kept = count_below(species, tips.tolist())
+    tip_of_name = dict(zip(alignment.names, tips.tolist(), strict=True))
     # The sequences below a branch, and with them its name, are known by their number and any one of them.
     sizes, lowest, names = count_below(pruned, pruned.tips.tolist()), list[int](), []
     for node, children in enumerate(pruned.children[:-1]):
@@ -76,6 +74,9 @@ def species_branches(alignment: Alignment, species: Tree, pruned: Tree) -> list[
         names.append(
             (branch_name(species, own), bool(kept[species.parents[own]] == kept[own] or is_beside_new_root))
         )
+    pair = pruned.children[-1]
+    if len(pair) == 2 and (merged := [node for node in pair if names[node][1]]):
+        names[pair[0]] = names[pair[1]] = names[min(merged, key=lambda node: sizes[node])]
     return names
 
 
@@ -134,6 +135,13 @@ def pruned_with_labels(alignment: Alignment, tree: Tree, options: Options) -> tu
         return match_tree(alignment, tree)
     whole = with_foreground(tree, options.foreground, alignment)
     matched, notes = match_tree(alignment, whole)
+    omega = options.substitution.omega
+    # A test that can do without a foreground must not fall back on every branch because it lost its own.
+    if omega and not omega.needs_foreground and any(whole.labels[:-1]) and not any(matched.labels[:-1]):
+        raise NoContrast(
+            f"{alignment.source}: no branch among these sequences is foreground. To test every branch, give "
+            "--foreground all."
+        )
     kept = count_below(whole, tips_of_rows(alignment, whole)[0].tolist())
     below = np.flatnonzero((kept[:-1] == kept[whole.parents[:-1]]) & (kept[:-1] > 0) & (kept[:-1] < kept[-1]))
     merged = any(whole.labels[node] != whole.labels[whole.parents[node]] for node in below)

@@ -88,6 +88,22 @@ def test_absrel_adds_a_class_to_the_selected_branch_and_tests_only_the_foregroun
     assert png(found.plot()) and "of sites" in repr(found)
 
 
+def test_absrel_takes_an_empty_sequence_as_missing_and_respects_fixed_lengths():
+    rows = dict(zip(CODONS.names, CODONS.rows, strict=True))
+    tree = jp.fit(CODONS, TREE, se="none").tree
+    padded = jp.selection(rows | {"Hsa_Human": "-" * 390}, tree, "aBSREL", fix_branches=True)
+    del rows["Hsa_Human"]
+    assert padded.branches == jp.selection(rows, tree, "aBSREL", fix_branches=True).branches
+    assert [each["branch"] for each in padded.branches if each["merged"]] == ["Hla_gibbon"]
+    assert padded.alternative.tree_length == pytest.approx(np.nansum(tree.lengths) - tree.lengths[0])
+
+
+@pytest.mark.parametrize("test", ["BUSTED", "aBSREL", "FEL"])
+def test_a_gene_without_its_foreground_is_not_tested_on_every_branch(test):
+    with pytest.raises(jp.InputError, match="no branch among these sequences is foreground"):
+        jp.selection(CODONS.select(range(1, 7)), TREE, test, foreground="Hsa_Human")
+
+
 def test_the_clade_tests_nest_their_nulls():
     for test in ("clade-C", "clade-D"):
         found = jp.selection(CODONS, TREE, test, foreground=MONKEYS)
@@ -101,7 +117,8 @@ def test_the_clade_tests_nest_their_nulls():
     [
         (SPECIES, "abcdefg", "a b stem:a,b c stem:a,c d e stem:d,e f g stem:f,g"),
         (SPECIES, "bcdefg", "b* c stem:a,c d e stem:d,e f g stem:f,g"),
-        (SPECIES, "abcde", "a b stem:a,b c stem:a,c* d e stem:d,e*"),
+        (SPECIES, "abcde", "a b stem:a,b c stem:d,e* d e stem:d,e*"),
+        ("((a,b),(c,d));", "abd", "a b d* d*"),
         ("(((a,b),c),(d,e));", "abcde", "a b stem:a,b c stem:a,c d e stem:d,e"),
     ],
 )

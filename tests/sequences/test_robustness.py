@@ -1,6 +1,7 @@
 """The second test of a rejection: masking, rate variation, double changes, and the verdicts that follow."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from jaxphylo.runtime.scheduler import run
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.selection import masking
-from jaxphylo.sequences.selection.verdicts import Robust, with_q
+from jaxphylo.sequences.selection.verdicts import Robust
 
 TREE = "(((a:0.1,b:0.1):0.15,c:0.2):0.1,(d:0.2,e:0.2):0.1,(f:0.2,g:0.2):0.1);"
 NEUTRAL = {"p0": 0.8, "omega0": 0.1}
@@ -116,7 +117,28 @@ def test_a_batch_is_corrected_from_each_genes_weaker_test():
     assert alone.verdict == "selection"
 
 
-def test_a_branch_is_called_only_after_a_second_test():
-    tests = [(0.001, 0.002), (0.002, 0.9), (0.003, None)]
-    rows = with_q([{"p": p, "robust_p": second, "corrected_p": 0.06} for p, second in tests])
-    assert [row["q"] for row in rows] == pytest.approx([0.0045, 0.9, 0.06])
+def test_a_gene_that_passes_its_second_test_is_never_blamed_for_anothers_failure():
+    genes = [(1e-9, Robust(0.9, 0)), (0.03, Robust(0.001, 9)), (0.5, None)]
+    batch = jp.SelectionResults.corrected(
+        jp.SelectionResult("gene", "converged", "", "M1a:M2a", p=p, robust=second) for p, second in genes
+    )
+    assert [each.verdict for each in batch] == ["not robust", "none found", "none found"]
+
+
+def test_a_branch_is_called_only_in_a_gene_that_is():
+    branches = tuple({"p": 0.001, "robust_p": second} for second in (0.01, 0.012, 0.9))
+    gene = jp.SelectionResult("gene", "converged", "", "aBSREL", p=0.003, branches=branches)
+    for second, expected in ((0.001, [0.018, 0.018, 0.9]), (0.07, [0.07, 0.07, 0.9])):
+        (found,) = jp.SelectionResults.corrected([replace(gene, robust=Robust(second, 1))])
+        assert [each["q"] for each in found.branches] == pytest.approx(expected)
+
+
+def test_the_verdict_names_its_branch_if_the_strongest_was_misaligned():
+    tree = "((a:0.15,b:0.15):0.1,c:0.2,(d:0.5,e:0.2):0.1);"
+    values = {"p0": 0.75, "p1": 0.1, "omega0": 0.05, "omega2": 25}
+    (made,) = jp.simulate("branch-site", tree=tree, sites=120, parameters=values, foreground="d", seed=1)
+    rows = shifted(dict(zip(made.alignment.names, made.alignment.rows, strict=True)), "a", 21, 44)
+    found = jp.selection(rows, tree, each_branch=True)
+    assert (found.foreground, found.verdict, found.sites) == ("a", "selection", None)
+    assert "rests on the branch d" in found.message
+    assert [each["branch"] for each in found.branches if each["q"] < 0.05] == ["d"]

@@ -206,8 +206,7 @@ def _correction(settings: Settings, tested: Sequence[Gene]) -> str:
     if branches := sum(len(gene.branches) for gene in tested):
         same = "the same rate" if text else method
         text += f" Branches were called at q < {LEVEL}, controlling {same} over their {branches:,} tests."
-        untried = "A branch without a second test" if settings.options.get("robust") else "A branch"
-        text += f" {untried} also had to pass the correction within its gene."
+        text += " A branch was called only in a gene that was."
     return text.strip()
 
 

@@ -75,6 +75,8 @@ def _bound_reached(problem: Problem, name: str, place: float) -> str | None:
     coordinate = model.layout.coordinates[problem.index(name)]
     # A class of sites is often empty or at an end of its range, and so is a state's frequency.
     is_ordinary = name not in model.omega_entries or place < HIGHEST_ORDINARY
+    if name not in model.omega_entries and model.omega and name in model.omega.tested:
+        is_ordinary = place < coordinate.high
     if coordinate.transform == "simplex" or (coordinate.owner in model.mixture_parameters and is_ordinary):
         return None
     nearness = 0.01 * min(1, coordinate.high - coordinate.low)

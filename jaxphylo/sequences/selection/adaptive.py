@@ -14,7 +14,8 @@ from jaxphylo.inference.lbfgs import Optimum, Settings
 from jaxphylo.inference.optimise import Objective, Optimisation, Vector, best_of
 from jaxphylo.kernels.arrays import bucket, pad_to
 from jaxphylo.models.omega import ADAPTIVE, UNUSED
-from jaxphylo.models.one_branch import Branch, Ends, branch_log_likelihood
+from jaxphylo.models.one_branch import FRACTIONS, HIGHEST, LENGTH, LOWER, Branch, Ends, branch_log_likelihood
+from jaxphylo.models.process import Unit
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.runtime.scheduler import few_at_a_time
 from jaxphylo.sequences.fitted_tree import Fitted
@@ -26,8 +27,6 @@ from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.problem import Problem
 from jaxphylo.sequences.result import FitResult
 
-# A branch's own coordinates: log ω of its highest class, each other's log ω and log odds, and its log time.
-HIGHEST, SECOND, THIRD, TIME = 0, slice(1, 3), slice(3, 5), 5
 # The ω at which a branch is tabulated, to see whether it is worth trying a second class.
 OMEGA_NODES = np.array([1e-6, 0.1, 0.3, 1, 3, 10, 30, 100, 1000])
 WORTH_TRYING = 0.4
@@ -77,19 +76,20 @@ def nulls(full: Search, branches: list[list[int]]) -> Plan[tuple[Search, list[Se
     above_one = [nodes[0] for nodes in branches if best.point[_places(problem, nodes[0])[HIGHEST]] > 0]
     views = yield from _views(problem, best.point, above_one)
 
-    def null(view: _View) -> Plan[Optimum]:
-        start = np.append(0, view.own[1:])
-        (alone,) = yield [view.optimisation(start, fixed=HIGHEST)]
+    def null(view: _View) -> Plan[Search]:
+        (alone,) = yield [view.optimisation(np.append(0, view.own[1:]), fixed=HIGHEST)]
         point = _with_branches(problem, best.point, {view.node: alone.point})
-        if -2 * alone.value < NOTABLE_STATISTIC and not problem.options.fix_branches:
-            return best._replace(point=point, value=best.value + min(alone.value, 0))
-        fixed = problem.optimisation.fixing(_places(problem, view.node)[HIGHEST], point)
-        return (yield from replace(problem, optimisation=fixed).optimum(tolerance=NULL_TOLERANCE))
+        own = replace(
+            problem, optimisation=problem.optimisation.fixing(_places(problem, view.node)[HIGHEST], point)
+        )
+        if -2 * alone.value < NOTABLE_STATISTIC:
+            return Search(own, best._replace(point=point, value=best.value + min(alone.value, 0)))
+        return Search(own, (yield from own.optimum(tolerance=NULL_TOLERANCE)))
 
     found = dict(zip(above_one, (yield from few_at_a_time(map(null, views))), strict=True))
-    if (highest := best_of([best, *found.values()])).value > best.value:
-        best = yield from problem.optimum(highest.point)
-    return Search(problem, best), [Search(problem, found.get(nodes[0], best)) for nodes in branches]
+    if (highest := best_of([best, *(each.best for each in found.values())])).value > best.value:
+        full = Search(problem, (yield from problem.optimum(highest.point)))
+    return full, [found.get(nodes[0], full) for nodes in branches]
 
 
 def result(found: Search, evidence: Evidence, fits: GeneFits) -> Plan[FitResult]:
@@ -118,12 +118,12 @@ def _carriers(problem: Problem) -> list[int]:
 def _places(problem: Problem, node: int) -> list[int]:
     """Return the places in a point of the coordinates of a branch's mixture, which come first."""
     count = len(problem.dataset.groups.names)
-    return [problem.dataset.groups.of_node[node] + count * each for each in range(TIME)]
+    return [problem.dataset.groups.of_node[node] + count * each for each in range(LENGTH)]
 
 
 def _are_used(own: Vector) -> np.ndarray:
     """Mark a branch's coordinates that are of classes in use."""
-    return np.append(True, np.repeat(own[[2, 4]] > UNUSED, 2))
+    return np.append(True, np.repeat(own[FRACTIONS] > UNUSED, 2))
 
 
 def _with_classes_of(problem: Problem, point: Vector) -> Problem:
@@ -148,6 +148,8 @@ class _View(NamedTuple):
 
     def optimisation(self, start: Vector, fixed: int | None = None) -> Optimisation:
         is_free = np.append(_are_used(start), True) & (np.arange(len(start)) != fixed)
+        if not self.settings.scales[LENGTH]:
+            start = np.append(start[:LENGTH], self.own[LENGTH])
         return Optimisation(
             self.objective, self.settings._replace(start=start, scales=self.settings.scales * is_free)
         )
@@ -161,28 +163,26 @@ def _views(problem: Problem, point: Vector, nodes: list[int]) -> Plan[list[_View
     # A root's two branches draw their ω once, so the first carries all their length.
     lengths = np.where(dataset.branch_of_node > 0, problem.lengths(point)[dataset.carriers], 0)
     fitted = Fitted.of(problem, point, dataset.tree.with_lengths(lengths))
-    times = np.asarray(process.times)[dataset.carriers[nodes]]
+    # A free length is simplest as a time. A fixed one is in substitutions, so its time follows the mixture.
+    fluxes, sizes = np.array([1.0, 0.0]), np.asarray(process.times)
+    if problem.options.fix_branches and (problem.bound.constants.units == Unit.SUBSTITUTIONS).all():
+        fluxes, sizes = np.asarray(problem.bound.at(point).fluxes), problem.lengths(point)
     above, below, ratios = yield from fitted.branch_ends(
         np.array(nodes), OMEGA_NODES, _trial_times(problem, point, nodes)
     )
     counts = pad_to(dataset.counts, [bucket(len(dataset.counts), 128)])
     branch = Branch(
-        process.rates, fitted.where.nonsynonymous, process.site_rates, fitted.where.fewest_halvings
+        process.rates, fitted.where.nonsynonymous, process.site_rates, fitted.where.fewest_halvings, fluxes
     )
     views = []
     for index, node in enumerate(nodes):
-        places, shape = _places(problem, node), (len(above), len(counts), dataset.states)
-        own = np.append(point[places], np.log(times[index] + 1e-30))
+        places, carrier = _places(problem, node), dataset.carriers[node]
+        shape = (len(above), len(counts), dataset.states)
+        own = np.append(point[places], np.log(sizes[carrier] + 1e-30))
         ends = Ends(pad_to(above[:, index], shape), pad_to(below[:, index], shape), counts)
-        scales = np.append(
-            np.full(TIME, 0.8),
-            problem.free_branches[dataset.carriers[node]]
-            / np.sqrt(dataset.changes[dataset.carriers[node]] + 1),
-        )
-        low, high = (
-            np.append(problem.settings.low[places], -40),
-            np.append(problem.settings.high[places], 10),
-        )
+        length_scale = problem.free_branches[carrier] / np.sqrt(dataset.changes[carrier] + 1)
+        scales = np.append(np.full(LENGTH, 0.8), length_scale)
+        low, high = np.append(problem.settings.low[places], -80), np.append(problem.settings.high[places], 15)
         settings = Settings(own, scales, low, high, BRANCH_TOLERANCE, 100)
         objective = Objective(branch_log_likelihood, branch, ends, 8 * ends.above.nbytes + (8 << 20))
         views.append(_View(node, own, objective, settings, ratios[index]))
@@ -200,11 +200,11 @@ def _with_branches(problem: Problem, point: Vector, changes: dict[int, Vector]) 
     """Return the point with these nodes' own coordinates."""
     point, first = point.copy(), problem.first_branch
     for node, own in changes.items():
-        point[_places(problem, node)] = own[:TIME]
+        point[_places(problem, node)] = own[:LENGTH]
     unit_times = problem.bound.at(np.append(point[:first], np.ones(len(point) - first))).process.times
     for node, own in changes.items():
         if problem.free_branches[branch := problem.dataset.carriers[node]]:
-            root = np.sqrt(np.exp(own[TIME]) / unit_times[branch])
+            root = np.sqrt(np.exp(own[LENGTH]) / unit_times[branch])
             point[first + branch] = min(root, problem.settings.high[first + branch])
     return point
 
@@ -265,7 +265,7 @@ def _richer(view: _View, time: float, least_gain: float) -> Plan[list[Optimum]]:
         return [two]
     is_low, is_top = OMEGA_NODES < 0.2, OMEGA_NODES > 1
     (three,) = yield [
-        view.optimisation(_start(weights, [is_top, is_low, ~is_low & ~is_top], np.exp(two.point[TIME])))
+        view.optimisation(_start(weights, [is_top, is_low, ~is_low & ~is_top], np.exp(two.point[LENGTH])))
     ]
     return [two, three]
 
@@ -286,7 +286,8 @@ def _start(weights: np.ndarray, classes: list[np.ndarray], time: float) -> Vecto
     proportions = [weights[each].sum() for each in classes]
     omegas = [np.exp(np.average(np.log(OMEGA_NODES + 0.02)[each], weights=weights[each])) for each in classes]
     own = np.array([np.log(omegas[0]), 0, UNUSED, 0, UNUSED, np.log(time + 1e-30)])
-    for rank, place in zip(range(1, len(classes)), (SECOND, THIRD), strict=False):
+    for rank in range(1, len(classes)):
         later = proportions[0] + sum(proportions[rank + 1 :])
-        own[place] = np.log(min(omegas[rank], 0.9)), np.clip(np.log(proportions[rank] / later), -6, 9)
+        own[LOWER][rank - 1] = np.log(min(omegas[rank], 0.9))
+        own[FRACTIONS][rank - 1] = np.clip(np.log(proportions[rank] / later), -6, 9)
     return own

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from jaxphylo.core.estimates import Sites, SiteTests
+from jaxphylo.core.matching import tips_of_rows
+from jaxphylo.core.observations import encode
 from jaxphylo.core.status import Record, Status
 from jaxphylo.core.wording import counted, first_few
-from jaxphylo.inference.hypotheses import LEVEL, holm
+from jaxphylo.inference.hypotheses import LEVEL, benjamini_hochberg, holm
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.runtime.scheduler import few_at_a_time
 from jaxphylo.sequences.evolve import simulated_like
@@ -25,7 +27,7 @@ from jaxphylo.sequences.result import FitResult
 from jaxphylo.sequences.selection import adaptive
 from jaxphylo.sequences.selection.outcome import Outcome, on_own_labels, run_test
 from jaxphylo.sequences.selection.result import SelectionResult, SelectionResults
-from jaxphylo.sequences.selection.robustness import Retest, retest
+from jaxphylo.sequences.selection.robustness import Retest, retest, surviving_branch
 from jaxphylo.sequences.selection.tests import TestOptions
 from jaxphylo.sequences.selection.verdicts import finding
 
@@ -40,6 +42,9 @@ _WORST_FIRST = ("undetermined", "not_converged", "boundary", "converged")
 
 def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     """Test one gene, and withhold the verdict where its data cannot support one."""
+    given = gene.alignment
+    if options.tests_branches:
+        gene = _without_empty_sequences(gene, options)
     fits = gene.fits(options.alternative, leeway=True)
     outcome = yield from run_test(fits, options)
     checked = yield from _checked_fit(fits, options, outcome)
@@ -52,6 +57,8 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
         )
     )
     assert alternative
+    if null and null.model == alternative.model:
+        null = replace(null, model=f"{null.model}-null")
     status, message = _status([alternative, null or alternative], checked.problem, fits, options)
     if options.bootstrap and status != "undetermined":
         outcome = yield from _bootstrap(fits, options, outcome)
@@ -65,10 +72,8 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     ):
         status, message = "undetermined", why
 
-    notes = (
-        yield from fits.one_ratio(options.alternative)
-    ).problem.dataset.notes + checked.problem.dataset.notes
-    notes += alternative.notes
+    one_ratio = yield from fits.one_ratio(options.alternative)
+    notes = (*one_ratio.problem.dataset.notes, *checked.problem.dataset.notes, *alternative.notes)
     if not message and MERGED in notes:
         message = MERGED
     if not options.alternative.uses_labels and any(fits.tree.labels):
@@ -95,13 +100,43 @@ def compare_models(gene: Gene, options: TestOptions) -> Plan[SelectionResult]:
     result = replace(
         result,
         p=outcome.p,
-        finding=finding(outcome.alternative, options.test),
-        robust=again.robust if again else None,
+        finding=finding(outcome.alternative, options.definition),
         sites=(yield from _sites(outcome, again, alternative)),
         branches=_branch_rows(fits, outcome, again),
-        given=fits.alignment,
+        given=given,
     )
-    return SelectionResults.corrected([result])[0]
+    return SelectionResults.corrected([_with_retest(result, outcome, again) if again else result])[0]
+
+
+def _without_empty_sequences(gene: Gene, options: TestOptions) -> Gene:
+    """Drop sequences with no data, beside which two branches could not be told apart."""
+    alignment, tree, reading = gene.alignment, gene.tree or gene.alignment.tree, options.alternative
+    space = reading.substitution.space
+    has_data = encode(alignment, space, code=reading.code, mask_stops=reading.mask_stops).codes.any(1)
+    if has_data.all() or has_data.sum() < 2:
+        return gene
+    if tree and all(map(str.isdecimal, tree.tip_names)):  # The tips may be the sequences' numbers.
+        names = dict(zip(tips_of_rows(alignment, tree)[0].tolist(), alignment.names, strict=True))
+        tree = tree.with_tip_names(names.get(tip, f"tip {tree.names[tip]}") for tip in tree.tips)
+    return gene._replace(alignment=alignment.select(np.flatnonzero(has_data)), tree=tree)
+
+
+def _with_retest(result: SelectionResult, first: Outcome, again: Retest) -> SelectionResult:
+    """Add the second test, and say so if it did not converge or rests on another branch than the first."""
+    result, last = replace(result, robust=again.robust), again.last
+    if not all(each.best.converged for each in (last.null, last.alternative) if each):
+        result = replace(result, notes=(*result.notes, "The second test stopped short of its optimum."))
+    if not first.branches:
+        return result
+    strongest, survivor = first.strongest.nodes, surviving_branch(first, last).nodes
+    if again.robust.p < LEVEL and survivor != strongest:
+        names = {each["node"] - 1: each["branch"] for each in result.branches}
+        message = (
+            f"The verdict rests on the branch {names[survivor[0]]}. The estimates are for "
+            f"{names[strongest[0]]}, which was strongest only in the first test."
+        )
+        return replace(result, message=f"{message} {result.message}".strip(), sites=None)
+    return result if again.plain.strongest.nodes == strongest else replace(result, sites=None)
 
 
 def _checked_fit(fits: GeneFits, options: TestOptions, outcome: Outcome) -> Plan[Search]:
@@ -126,7 +161,7 @@ def _status(
 ) -> tuple[Status, str]:
     """Return the worse fit's status and message, unless the groups of branches cannot be compared."""
     dataset = problem.dataset
-    if fits.donors and options.test in ("branch", "clade-C", "clade-D", "RELAX"):
+    if fits.donors and options.definition.contrasts:
         return "undetermined", BORROWED_BRANCH
     groups_with_data = set(dataset.group_of_branch[dataset.spanning_sites > 0])
     if len(groups_with_data) < len(dataset.groups.names) and not options.each_branch:
@@ -147,7 +182,10 @@ def _foreground(problem: Problem, options: TestOptions) -> str:
 def _sites(outcome: Outcome, again: Retest | None, alternative: FitResult) -> Plan[Sites | SiteTests | None]:
     """Return each site's test, or its posterior. A posterior is from the masked alignment."""
     if outcome.sites:
-        return outcome.sites.with_second(again.last.sites) if again and again.last.sites else outcome.sites
+        if not again or not again.last.sites:
+            return outcome.sites
+        both = outcome.sites.with_second(again.last.sites)
+        return replace(both, columns=both.columns | {"q": benjamini_hochberg(both.weaker_p)})
     if alternative.sites and again and again.robust.masked:
         problem, best, _ = again.plain.alternative
         assert problem.model.omega and problem.model.omega.grid
@@ -204,8 +242,8 @@ def _bootstrap(fits: GeneFits, options: TestOptions, outcome: Outcome) -> Plan[O
         return (yield from run_test(fits.for_replicate(alignment, tree), plain)).statistic
 
     randoms = np.random.default_rng(options.alternative.seed).spawn(options.bootstrap)
-    statistics = np.array((yield from few_at_a_time(map(replicate, randoms))))
-    p = float(1 + (statistics >= outcome.statistic - 1e-3).sum()) / (1 + options.bootstrap)
+    outcome = outcome._replace(simulated=np.array((yield from few_at_a_time(map(replicate, randoms)))))
+    p = outcome.simulated_p(outcome.statistic)
     return outcome._replace(
         p=p, reference=f"{counted(options.bootstrap, 'data set')} simulated under the null"
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxphylo.core.estimates import SiteTests
 from jaxphylo.core.tree import Tree
+from jaxphylo.core.wording import counted
 from jaxphylo.inference.hypotheses import LEVEL, benjamini_hochberg
 from jaxphylo.runtime.jobs import Plan
 from jaxphylo.runtime.scheduler import few_at_a_time
@@ -39,6 +40,17 @@ class Outcome(NamedTuple):
     reference: str
     branches: tuple[BranchTest, ...] = ()
     sites: SiteTests | None = None
+    # The statistics of any data sets that were simulated under the null.
+    simulated: np.ndarray | None = None
+
+    @property
+    def strongest(self) -> BranchTest:
+        return max(self.branches, key=lambda each: each.statistic)
+
+    def simulated_p(self, statistic: float) -> float:
+        """Return a statistic's p value among the simulated ones."""
+        assert self.simulated is not None
+        return float(1 + (self.simulated >= statistic - 1e-3).sum()) / (1 + len(self.simulated))
 
 
 def run_test(
@@ -78,13 +90,13 @@ def _branch_test(nodes: list[int], outcome: Outcome) -> BranchTest:
 def _corrected(strongest: Outcome, branches: list[BranchTest]) -> Outcome:
     return strongest._replace(
         p=min(strongest.p * len(branches), 1.0),
-        reference=f"{strongest.reference}, with Holm's correction for {len(branches)} branches",
+        reference=f"{strongest.reference}, with Holm's correction for {counted(len(branches), 'branch')}",
         branches=tuple(branches),
     )
 
 
 def _rejected(earlier: Outcome) -> list[list[int]]:
-    return [each.nodes for each in earlier.branches if each.p < LEVEL]
+    return [each.nodes for each in earlier.branches if each.p < LEVEL or each is earlier.strongest]
 
 
 def _each_foreground(fits: GeneFits, options: TestOptions, earlier: Outcome | None) -> Plan[Outcome]:
@@ -130,7 +142,7 @@ def _each_site(fits: GeneFits, options: TestOptions, tree: Tree | None) -> Plan[
     columns = {"alpha": rates.alpha, "beta": rates.beta, **rates.extra, "statistic": rates.statistic}
     sites = SiteTests(columns | {"p": p, "q": benjamini_hochberg(p)}, first_sequence(found.problem))
     statistic = float(np.max(rates.statistic * sites.is_positive))
-    reference = f"{options.reference(1)}, with Simes's correction for {len(p):,} sites"
+    reference = f"{options.reference(1)}, with Simes's correction for {counted(len(p), 'site')}"
     return Outcome(None, found, statistic, simes(np.where(sites.is_positive, p, 1)), reference, sites=sites)
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from jaxphylo.core.alignment import Alignment
@@ -28,9 +27,9 @@ from jaxphylo.sequences.selection.verdicts import (
     SELECTION,
     WEAK,
     Robust,
+    branch_q,
     explanation_in_batch,
     q_and_verdicts,
-    with_q,
 )
 
 if TYPE_CHECKING:
@@ -131,7 +130,7 @@ class SelectionResult(Shown):
             for name, each in self.alternative.parameters.items():
                 column = BETA_COLUMNS.get(name, f"parameter_{name}" if name in row else name)
                 row[column] = None if each.undetermined else each.estimate
-        if self.sites and (self.p or 0) < LEVEL:
+        if self.sites and max(self.p or 0, robust.p if robust else 0) < LEVEL:
             row["selected_sites"] = " ".join(map(str, self.sites.selected.nonzero()[0] + 1))
         return row | {"message": self.message}
 
@@ -209,10 +208,12 @@ class SelectionResults(ResultList[SelectionResult]):
         every = list(results)
         tests = [(e.p, e.robust.p if e.robust else None, e.finding) for e in every if e.p is not None]
         outcomes = iter(q_and_verdicts(tests))
-        branches = iter(with_q([branch for each in every for branch in each.branches]))
+        by_branch = iter(branch_q([branch for each in every for branch in each.branches]))
         for index, each in enumerate(every):
             if each.p is not None:
-                (q, verdict), own = next(outcomes), tuple(islice(branches, len(each.branches)))
+                q, verdict = next(outcomes)
+                # A branch is called only in a gene that is, which has had its whole second test.
+                own = tuple(branch | {"q": max(next(by_branch), q)} for branch in each.branches)
                 if robust := each.robust:
                     robust = replace(robust, explanation=explanation_in_batch(robust.explanation, verdict))
                 every[index] = replace(each, q=q, verdict=verdict, robust=robust, branches=own)

@@ -13,7 +13,7 @@ from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.fitting.search import Search
 from jaxphylo.sequences.selection.masking import masked, misaligned_stretches
-from jaxphylo.sequences.selection.outcome import Outcome, run_test, simes
+from jaxphylo.sequences.selection.outcome import BranchTest, Outcome, run_test, simes
 from jaxphylo.sequences.selection.tests import RATE_CLASSES, TestOptions
 from jaxphylo.sequences.selection.verdicts import MISALIGNMENT, WEAK, Robust, finding
 
@@ -65,13 +65,20 @@ def _richer(options: TestOptions) -> TestOptions | None:
 
 def _p_after(first: Outcome, again: Outcome, options: TestOptions) -> float:
     """Return the gene's p in a later test, which counts only where it finds what the first did."""
-    if first.branches:
-        before = {each.nodes[0]: each.p for each in first.branches}
-        return min(1.0, len(before) * min(max(each.p, before[each.nodes[0]]) for each in again.branches))
+    if first.branches and first.simulated is None:
+        return min(1.0, len(first.branches) * surviving_branch(first, again).p)
     if first.sites and again.sites:
         return simes(np.where(first.sites.is_positive, first.sites.with_second(again.sites).weaker_p, 1))
-    is_same = finding(first.alternative, options.test) == finding(again.alternative, options.test)
-    return again.p if is_same or again.p >= LEVEL else 1.0
+    p = again.p if first.simulated is None else first.simulated_p(again.statistic)
+    is_same = len({finding(each.alternative, options.definition) for each in (first, again)}) == 1
+    return p if is_same or p >= LEVEL else 1.0
+
+
+def surviving_branch(first: Outcome, again: Outcome) -> BranchTest:
+    """Return the branch whose weaker test is strongest, with that test's p."""
+    before = {each.nodes[0]: each.p for each in first.branches}
+    weaker = (each._replace(p=max(each.p, before[each.nodes[0]])) for each in again.branches)
+    return min(weaker, key=lambda each: each.p)
 
 
 def _explanation(null: Search, options: TestOptions) -> Plan[str]:

@@ -29,20 +29,22 @@ class Test(NamedTuple):
     reference: Reference | None = None
     matrix: str = "GY94"
     rates_vary: bool = False
+    # Whether it asks if ω differs among groups of branches, and not if ω exceeds 1.
+    contrasts: bool = False
 
 
 TESTS = {
     "M1a:M2a": Test("gene", ("M1a", "M2a"), Reference({2: 1})),
     "M7:M8": Test("gene", ("M7", "M8"), Reference({2: 1})),
     "M8a:M8": Test("gene", ("M8a", "M8"), Reference({1: 0.5})),
-    "branch": Test("gene", ("M0", "branch")),
+    "branch": Test("gene", ("M0", "branch"), contrasts=True),
     # χ² alone is the safer of the two references in use (Yang & dos Reis 2011).
     "branch-site": Test("gene", ("branch-site-null", "branch-site"), Reference({1: 1})),
-    "clade-C": Test("gene", ("M2a_rel", "clade-C")),
-    "clade-D": Test("gene", ("clade-D-null", "clade-D")),
+    "clade-C": Test("gene", ("M2a_rel", "clade-C"), contrasts=True),
+    "clade-D": Test("gene", ("clade-D-null", "clade-D"), contrasts=True),
     "BUSTED": Test("gene", ("BUSTED-null", "BUSTED"), Reference({2: 0.5}), "MG94", rates_vary=True),
     "BUSTED-E": Test("gene", ("BUSTED-E-null", "BUSTED-E"), Reference({2: 0.5}), "MG94", rates_vary=True),
-    "RELAX": Test("gene", ("RELAX-null", "RELAX"), Reference({1: 1}), "MG94"),
+    "RELAX": Test("gene", ("RELAX-null", "RELAX"), Reference({1: 1}), "MG94", contrasts=True),
     "aBSREL": Test("branch", None, Reference({1: 0.2, 2: 0.3}), "MG94"),
     "FEL": Test("site", None, Reference({1: 1}), "MG94"),
     "MEME": Test("site", None, Reference({1: 0.3, 2: 0.55 * 2 / 3}), "MG94"),
@@ -107,6 +109,11 @@ class TestOptions(ComparisonOptions):
     @property
     def definition(self) -> Test:
         return TESTS[str(self.test)]
+
+    @property
+    def tests_branches(self) -> bool:
+        """Whether each branch has its own test."""
+        return self.each_branch or self.definition.unit == "branch"
 
     def with_fitting(self, **changes: object) -> "TestOptions":
         """Return the options with some of the fits' changed."""

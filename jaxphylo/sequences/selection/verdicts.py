@@ -7,6 +7,7 @@ from jaxphylo.core.estimates import Stretch
 from jaxphylo.core.status import Record
 from jaxphylo.inference.hypotheses import LEVEL, benjamini_hochberg
 from jaxphylo.sequences.fitting.search import Search
+from jaxphylo.sequences.selection.tests import Test
 
 SELECTION, DIFFERS, NEUTRAL = "selection", "omega differs", "neutral sites"
 RELAXED, INTENSIFIED, NOT_ROBUST, NOTHING = "relaxed", "intensified", "not robust", "none found"
@@ -41,14 +42,14 @@ class Robust:
         return vars(self) | {"masked": masked}
 
 
-def finding(alternative: Search, test: str | None) -> str:
+def finding(alternative: Search, test: Test) -> str:
     """Say what a rejection of the null would mean, at the alternative's optimum."""
     problem, best, _ = alternative
-    if test in ("branch", "clade-C", "clade-D"):
-        return DIFFERS
-    if test == "RELAX":
+    if problem.model.is_of_omega("k"):
         return RELAXED if best.point[problem.index("k")] < 0 else INTENSIFIED
-    if test in ("aBSREL", "FEL", "MEME"):
+    if test.contrasts:
+        return DIFFERS
+    if test.unit != "gene":
         return SELECTION
     omegas, _ = problem.bound.omegas_in(best.point, -1)
     return SELECTION if omegas[-1] > 1.001 else NEUTRAL
@@ -59,9 +60,10 @@ def q_and_verdicts(tests: Sequence[tuple[float, float | None, str]]) -> list[tup
     plain = benjamini_hochberg([p for p, _, _ in tests])
     weaker = benjamini_hochberg([max(p, second or 0) for p, second, _ in tests]).tolist()
     corrected = []
-    for (*_, found), plain_q, q in zip(tests, plain, weaker, strict=True):
+    for (p, second, found), plain_q, q in zip(tests, plain, weaker, strict=True):
         if q >= LEVEL:
-            found = NOT_ROBUST if plain_q < LEVEL else NOTHING
+            # A gene may also lose its call because others have lost theirs.
+            found = NOT_ROBUST if plain_q < LEVEL and (second or 0) > p else NOTHING
         corrected.append((q, found))
     return corrected
 
@@ -73,13 +75,6 @@ def explanation_in_batch(own: str, verdict: str) -> str:
     return MANY_TESTS if verdict == NOT_ROBUST else ""
 
 
-def with_q(branches: Sequence[Record]) -> list[Record]:
-    """Add Benjamini and Hochberg's q to these tests of branches, from the weaker of each one's two.
-
-    A branch that had no second test keeps at least its p by Holm's correction, so that it is not called.
-    """
-    q = benjamini_hochberg([max(each["p"], each.get("robust_p") or 0) for each in branches]).tolist()
-    return [
-        each | {"q": max(own, each["corrected_p"]) if each.get("robust_p") is None else own}
-        for each, own in zip(branches, q, strict=True)
-    ]
+def branch_q(branches: Sequence[Record]) -> list[float]:
+    """Correct tests of branches by Benjamini and Hochberg's method, from the weaker of each one's two."""
+    return benjamini_hochberg([max(each["p"], each.get("robust_p") or 0) for each in branches]).tolist()

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import real_structures as real
-from peers import JAXPHYLO, codeml, evolver, iqtree, timed
+from peers import JAXPHYLO, codeml, evolver, hyphy, iqtree, timed
 from real_genes import PRIMATE_TREE, PRIMATES, SINGLE_GENES, YEASTS
-from selection_genes import CONTROLS, with_foreground
+from selection_genes import CONTROLS, LYSIN, with_clade, with_foreground
 from train_rotamers import EXAMPLES
 
 import jaxphylo as jp
@@ -132,6 +132,20 @@ def selection(folder: Path, name: str, test: str, models: tuple[str, str]) -> Ca
             )
 
     return _case(f"{test}, {gene[0].describe()}", "selection", files, ("codeml", peer), tree=tree, test=test)
+
+
+def hyphy_test(folder: Path, test: str) -> Case:
+    """HyPhy is given half its processor time on one core, which is the best that two could do."""
+    alignment, labelled = with_clade(LYSIN)
+    files, tree = _saved(folder, alignment, labelled)
+    options = ["--test", "Test", "--models", "Minimal"] if test == "RELAX" else []
+    peer = (
+        "HyPhy",
+        lambda: hyphy(test.lower(), alignment, labelled, folder / "hyphy", *options)["seconds"] / 2,
+    )
+    foreground = "#1" if test == "RELAX" else "all"
+    about = f"{test}, {alignment.describe()}"
+    return _case(about, "selection", files, peer, tree=tree, test=test, foreground=foreground)
 
 
 def control_file(folder: Path) -> Case:
@@ -277,6 +291,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "branch-site": partial(
         selection, name="lysin", test="branch-site", models=("branch-site-null", "branch-site")
     ),
+    **{test.lower(): partial(hyphy_test, test=test) for test in ("BUSTED", "RELAX", "FEL", "MEME")},
     "codeml": control_file,
     "tree-codons": partial(search, name="YOL023W", proteins=False),
     "tree-proteins": partial(search, name="YFR016C", proteins=True),
@@ -294,6 +309,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
 }
 # Sized for a GPU, and run only by name.
 LARGE_CASES: dict[str, Callable[[Path], Case]] = {
+    "absrel": partial(hyphy_test, test="aBSREL"),
     "fit-1000": partial(fit_proteins, count=1000),
     "sites": partial(selection, name="YBL102W", test="M7:M8", models=("M7", "M8")),
     "distances-253": partial(distances, model="CORE3", count=23),

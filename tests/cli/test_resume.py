@@ -51,7 +51,7 @@ def cut_short(folder):
     "command",
     [
         FIT,
-        ("selection", *FIT[1:], "--test", "branch", "--each-branch", "--json"),
+        ("selection", *FIT[1:], "--test", "branch", "--each-branch", "--no-robust", "--json"),
         ("ancestors", *FIT[1:], "--model", "LG"),
         ("codeml", "--out", "out"),
         ("simulate", "--replicates", 3, "--taxa", 4, "--out", "out"),

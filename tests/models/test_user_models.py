@@ -60,6 +60,7 @@ def test_a_codon_function_is_m0_in_fits_batches_tests_and_ancestors():
     assert (proteins.status, proteins.to_row()["w"], failed.status) == ("undetermined", None, "failed")
     ours, theirs = (jp.selection(GLOBIN, TREE, model=each) for each in (OWN_M0, None))
     assert (ours.alternative.model, ours.statistic) == ("mine+M2a", pytest.approx(theirs.statistic, abs=2e-3))
+    assert ours.robust.statistic == pytest.approx(theirs.robust.statistic, abs=0.1)
     assert ours.sites.probability == pytest.approx(theirs.sites.probability, abs=2e-3)
     assert jp.ancestors(GLOBIN, TREE, OWN_M0).sequences == jp.ancestors(GLOBIN, TREE).sequences
 

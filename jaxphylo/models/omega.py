@@ -82,7 +82,7 @@ class OmegaDistribution:
     @property
     def has_surrogate(self) -> bool:
         """Whether a table of each pattern's lnL over one ω covers the model."""
-        return self.parts == 1 and self.by_branch != "labels"
+        return self.parts == 1
 
     @property
     def varies(self) -> bool:
@@ -352,7 +352,7 @@ class Clade(OmegaDistribution):
         is_foreground = np.arange(len(self.groups)) > 0
         contrasts = (0, -1.5, 1.5) if is_foreground.any() else (0,)
         # The current ω₀ may be 0, from where it would not return.
-        shared = {"omega0": min(now.mean, 0.9) / 4, "omega1": 1}
+        shared = {**self.with_mean(now.mean), "omega1": 1}
         for (third, omega), contrast in product(((0.4, 0.25), (0.2, 2.5), (0.03, 8.0)), contrasts):
             proportions = [0.6 * (1 - third), 0.4 * (1 - third), third]
             yield shared | {"proportions": proportions, "omegas": omega * np.exp(contrast * is_foreground)}

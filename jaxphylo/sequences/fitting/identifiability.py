@@ -102,13 +102,21 @@ def _between_joined(problem: Problem, cut: Bool[np.ndarray, " branches"]) -> Boo
     return dataset.by_branch((below > 0) & (below < in_part), np.maximum) > 0
 
 
+def groups_with_changes(problem: Problem, point: Vector) -> Bool[np.ndarray, " groups"]:
+    """Mark the groups of branches on which some change is expected."""
+    changes, where = (
+        problem.lengths(point) * problem.dataset.spanning_sites,
+        problem.bound.constants.omega_map,
+    )
+    return np.bincount(where.groups, changes, np.shape(where.choice)[1]) > NO_CHANGES
+
+
 def idle_parameters(problem: Problem, point: Vector) -> list[str]:
     """List the free parameters of ω that act only on branches with no change, or in classes with no site."""
     if not (omega := problem.model.omega) or not omega.varies:
         return []
     dataset, state, choice = problem.dataset, problem.bound.at(point), omega.choice
-    changes = problem.lengths(point) * dataset.spanning_sites
-    has_changes = np.bincount(problem.bound.constants.omega_map.groups, changes, choice.shape[1]) > NO_CHANGES
+    has_changes = groups_with_changes(problem, point)
     has_sites = problem.bound.omega_weights(state) * dataset.counts.sum() > NO_SITES
     in_use = np.isin(np.arange(len(state.process.omegas)) // omega.parts, choice[has_sites][:, has_changes])
     in_use &= state.process.part_weights * dataset.counts.sum() > NO_SITES

@@ -13,7 +13,7 @@ from jaxphylo.models.episodic import Adaptive
 from jaxphylo.runtime.jobs import Plan, together
 from jaxphylo.runtime.scheduler import few_at_a_time
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
-from jaxphylo.sequences.fitting.identifiability import NO_CHANGES
+from jaxphylo.sequences.fitting.identifiability import groups_with_changes
 from jaxphylo.sequences.fitting.mixture_search import not_below
 from jaxphylo.sequences.fitting.search import Search
 from jaxphylo.sequences.fitting.selected_sites import first_sequence
@@ -112,10 +112,10 @@ def _compared(null: Search, alternative: Search, options: TestOptions) -> Outcom
 
 def _branch_test(nodes: list[int], outcome: Outcome) -> BranchTest:
     problem, best, _ = outcome.alternative
-    changes = problem.lengths(best.point) * problem.dataset.spanning_sites
-    if isinstance(problem.model.omega, Adaptive) and changes[problem.dataset.carriers[nodes[0]]] < NO_CHANGES:
+    group = problem.dataset.groups.of_node[nodes[0]]
+    if isinstance(problem.model.omega, Adaptive) and not groups_with_changes(problem, best.point)[group]:
         return BranchTest(nodes, None, None, outcome.statistic, outcome.p)
-    omegas, weights = problem.bound.omegas_in(best.point, problem.dataset.groups.of_node[nodes[0]])
+    omegas, weights = problem.bound.omegas_in(best.point, group)
     return BranchTest(nodes, float(omegas[-1]), float(weights[-1]), outcome.statistic, outcome.p)
 
 

@@ -15,13 +15,22 @@ from jaxphylo.sequences.fitting.search import Search
 from jaxphylo.sequences.selection.masking import masked, misaligned_stretches
 from jaxphylo.sequences.selection.outcome import BranchTest, Outcome, run_test, simes
 from jaxphylo.sequences.selection.tests import RATE_CLASSES, TestOptions
-from jaxphylo.sequences.selection.verdicts import MISALIGNMENT, WEAK, Robust, finding, with_misalignment
+from jaxphylo.sequences.selection.verdicts import (
+    DOUBLE_CHANGES,
+    MISALIGNMENT,
+    RATE_VARIATION,
+    WEAK,
+    Robust,
+    finding,
+    weakens,
+    with_misalignment,
+)
 
 # The second test's fits may expect this much more gain when they end, which cannot move p by much.
 TOLERANCE = 2e-3
 # Each class of a beta is split among the added rates, so half as many resolve it, in half the time.
 BETA_CLASSES = 5
-# A cause is named if the null loses this much lnL without it.
+# A cause is named only if the null loses this much lnL without it.
 NOTABLE_LOSS = 2.0
 
 
@@ -46,20 +55,28 @@ def retest(fits: GeneFits, options: TestOptions, first: Outcome) -> Plan[Retest]
         plain = yield from run_test(fits.on(alignment), options, earlier=called)
         if (masked_p := _p_after(first, plain, options)) >= LEVEL:
             return Retest(Robust(masked_p, plain.statistic, stretches, MISALIGNMENT, masked_p), plain, plain)
-    second, explanation = plain, ""
-    if richer := _richer(options):
-        second = yield from run_test(fits.on(alignment, TOLERANCE), richer, earlier=called or plain)
+
+    def tested(richer: TestOptions | None) -> Plan[Outcome]:
+        if richer is None:
+            return plain
+        return (yield from run_test(fits.on(alignment, TOLERANCE), richer, earlier=called or plain))
+
+    second, explanation = (yield from tested(_richer(options))), ""
     if (p := _p_after(first, second, options)) >= LEVEL:
-        causes = yield from _explanation(second.null or second.alternative, options)
-        explanation = with_misalignment(causes, first.p, masked_p)
+        causes = yield from _supported_causes(second.null or second.alternative, options)
+        if len(causes) > 1:
+            between = _p_after(first, (yield from tested(_richer(options, with_rates=False))), options)
+            steps = {DOUBLE_CHANGES: (masked_p or first.p, between), RATE_VARIATION: (between, p)}
+            causes = [cause for cause in causes if weakens(*steps[cause])]
+        explanation = with_misalignment(" and ".join(causes) or WEAK, first.p, masked_p)
     return Retest(Robust(p, second.statistic, stretches, explanation, masked_p), plain, second)
 
 
-def _richer(options: TestOptions) -> TestOptions | None:
+def _richer(options: TestOptions, with_rates: bool = True) -> TestOptions | None:
     """Add double changes and rates that vary, unless the model has both. A site test has its own rates."""
     model = options.alternative.substitution
     matrix, rates = with_double_changes(model.rate_model), model.rates
-    if rates.classes == 1 and options.definition.unit != "site":
+    if with_rates and rates.classes == 1 and options.definition.unit != "site":
         rates = FreeRates(RATE_CLASSES, rates.invariant)
     if matrix is model.rate_model and rates is model.rates:
         return None
@@ -86,8 +103,8 @@ def surviving_branch(first: Outcome, again: Outcome) -> BranchTest:
     return min(weaker, key=lambda each: each.p)
 
 
-def _explanation(null: Search, options: TestOptions) -> Plan[str]:
-    """Name the additions to the model without which the second test's null fits much worse."""
+def _supported_causes(null: Search, options: TestOptions) -> Plan[list[str]]:
+    """List the additions to the model without which the second test's null fits much worse."""
     problem, best, _ = null
     layout, (_, scales, low, *_) = problem.model.layout, problem.settings
     had = options.alternative.substitution.layout.parameters
@@ -102,7 +119,7 @@ def _explanation(null: Search, options: TestOptions) -> Plan[str]:
         ]
         return best.value - without.value
 
-    causes = {"rate variation": "rate_ratios", "double changes": DOUBLE}
+    causes = {RATE_VARIATION: "rate_ratios", DOUBLE_CHANGES: DOUBLE}
     losses = yield from together(map(loss, causes.values()))
     ranked = sorted(zip(losses, causes, strict=True), reverse=True)
-    return " and ".join(cause for each, cause in ranked if each > NOTABLE_LOSS) or WEAK
+    return [cause for each, cause in ranked if each > NOTABLE_LOSS]

@@ -21,7 +21,8 @@ MEANINGS = {
     NOTHING: "The null is not rejected.",
 }
 MISALIGNMENT, WEAK, MANY_TESTS = "misalignment", "weak evidence", "multiple testing"
-# Misalignment is named beside another cause if masking alone raises p by this factor.
+RATE_VARIATION, DOUBLE_CHANGES = "rate variation", "double changes"
+# A cause is named beside another if allowing for it raises p by this factor.
 NOTABLE_RISE = 10
 
 
@@ -76,9 +77,14 @@ def q_and_verdicts(tests: Sequence[tuple[float, float | None, str]]) -> list[tup
     return corrected
 
 
+def weakens(before: float, after: float) -> bool:
+    """Tell whether a change in p takes away a rejection, or much of its evidence."""
+    return before < LEVEL and after >= min(LEVEL, NOTABLE_RISE * before)
+
+
 def with_misalignment(explanation: str, p: float, masked_p: float | None) -> str:
     """Put misalignment before this explanation, if masking took away much of the evidence."""
-    return f"{MISALIGNMENT} and {explanation}" if (masked_p or 0) > NOTABLE_RISE * p else explanation
+    return f"{MISALIGNMENT} and {explanation}" if masked_p and weakens(p, masked_p) else explanation
 
 
 def explanation_in_batch(own: str, verdict: str, p: float, masked_p: float | None) -> str:

@@ -17,6 +17,10 @@ from jaxphylo.runtime.compiled import Program, compiled
 from jaxphylo.runtime.jobs import HostJob, Job, Plan
 
 Vector: TypeAlias = Float[np.ndarray, " coordinates"]
+Evaluate: TypeAlias = Callable[[Array], tuple[Array, Array]]
+
+# A generous estimate of the relative error in a sum of float32 logarithms.
+ROUGH_ERROR = 2e-7
 
 
 def best_of(optima: Iterable[Optimum]) -> Optimum:
@@ -129,20 +133,46 @@ def step_program(size: int) -> Program:
 
 
 def optimise_on_host(
-    evaluate: Callable[[Array], tuple[Array, Array]],
+    evaluate: Evaluate,
     step: Program,
     size: int,
     settings: Settings,
     cancelled: Event,
+    roughly: Evaluate | None = None,
 ) -> Optimum:
-    """Maximise `evaluate`, which takes a point padded to `size` and returns the value and the gradient."""
+    """Maximise `evaluate`, which takes a point padded to `size` and returns the value and the gradient.
+
+    A quicker function that agrees with it `roughly` goes first. The answer is always from `evaluate`.
+    """
     pad, count = partial(pad_to, shape=[size]), len(settings.start)
     padded = Settings._make(
         (*map(pad, settings[:4]), np.array(settings.tolerance, float), np.array(settings.budget))
     )
     state = initial_state(padded.start)
     with backend.own_settings():
+        if roughly:
+            state = _rough_steps(roughly, step, state, padded, cancelled)
         while not np.asarray(state.finished) and not cancelled.is_set():
             state = step.run((state, padded, *evaluate(state.trial)))  # type: ignore[arg-type]
     point, value, gradient, *others = map(np.asarray, state.best)
     return Optimum(point[:count], value.item(), gradient[:count], *(each.item() for each in others))
+
+
+def _rough_steps(
+    roughly: Evaluate, step: Program, state: State, settings: Settings, cancelled: Event
+) -> State:
+    """Step while the rough function has a value, and its errors do not hide the gains.
+
+    The state returned keeps what was learnt of the curvature, and has its best point yet to be evaluated.
+    """
+    settings = settings._replace(budget=np.array(settings.budget - 1))  # type: ignore[arg-type]
+    while not np.asarray(state.finished) and not cancelled.is_set():
+        value, gradient = map(np.asarray, roughly(state.trial))  # type: ignore[arg-type]
+        if not np.isfinite(value + gradient.sum()):
+            break
+        state = step.run((state, settings, value, gradient))
+        best_value, gain, step_size = map(np.asarray, (state.best.value, state.best.gain, state.step_size))
+        if value < best_value and gain * step_size < ROUGH_ERROR * abs(value):
+            break
+    unevaluated = state.best._replace(value=np.array(-np.inf))  # type: ignore[arg-type]
+    return state._replace(trial=state.best.point, finished=np.array(False), best=unevaluated)

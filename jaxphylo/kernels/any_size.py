@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxphylo.kernels.arrays import Reals, bucket, namespace, pad_to
 from jaxphylo.kernels.loops import add_rows, repeat, rows_from, set_rows, take
@@ -146,7 +146,7 @@ class Workspace(NamedTuple):
     by_transitions: Float[Array, "slots states states"]
 
 
-def workspace_shapes(capacity: Capacity, dtype: type = np.float64) -> Workspace:
+def workspace_shapes(capacity: Capacity, dtype: str = "float64") -> Workspace:
     shaped: Callable = partial(jax.ShapeDtypeStruct, dtype=dtype)
     rows, states = capacity.pool_rows, capacity.states
     matrices = shaped((capacity.slots, states, states))
@@ -163,15 +163,20 @@ class Evaluation(NamedTuple):
     gradient: Process
 
 
-def evaluating() -> Callable[[Workspace, tuple], tuple[Workspace, Evaluation]]:
+def evaluating(precision: str) -> Callable[[Workspace, tuple], tuple[Workspace, Evaluation]]:
+    """Build the kernel. The workspace sets its precision, whose name tells the two programs apart."""
     return lambda workspace, arguments: evaluate(workspace, *arguments)
 
 
 def evaluate(
     workspace: Workspace, process: Process, slots: Slots, patterns: Patterns, with_gradient: Int[Array, ""]
 ) -> tuple[Workspace, Evaluation]:
-    """Compute lnL, and its gradient in the process if `with_gradient` is 1 and not 0."""
-    process, slots, patterns = jax.tree.map(jnp.asarray, (process, slots, patterns))
+    """Compute lnL, and its gradient in the process if `with_gradient` is 1 and not 0.
+
+    It works in the workspace's precision, but sums the patterns and answers in that of the process.
+    """
+    counts, given = jnp.asarray(patterns.counts), process.rates.dtype
+    process, slots, patterns = _as_type((process, slots, patterns), workspace.transitions.dtype)
     longest = (take(process.times, slots.sources[:, 0]) * take(process.site_rates, slots.sources[:, 1])).max(
         1
     )
@@ -181,9 +186,13 @@ def evaluate(
         workspace, process, slots, patterns, by_pattern, with_gradient
     )
     gradient = _differentiate_transitions(gradient, workspace, process, slots, longest, powers, with_gradient)
-    return workspace, Evaluation(
-        jnp.where(patterns.counts > 0, by_pattern, 0) @ patterns.counts, by_pattern, gradient
-    )
+    by_pattern, gradient = _as_type((by_pattern, gradient), given)
+    return workspace, Evaluation(jnp.where(counts > 0, by_pattern, 0) @ counts, by_pattern, gradient)
+
+
+def _as_type(arrays: PyTree, dtype: np.dtype) -> PyTree:
+    """Convert the arrays of real numbers."""
+    return jax.tree.map(lambda each: jnp.asarray(each, dtype if each.dtype.kind == "f" else None), arrays)
 
 
 def _uniformised(rates: Reals, omega: Array, slots: Slots) -> tuple[Array, Array]:

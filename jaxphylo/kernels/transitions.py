@@ -8,6 +8,7 @@ it has the right derivatives at repeated eigenvalues and allows states of freque
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +21,24 @@ from jaxphylo.runtime import backend
 
 # A Q that serves few times does better with fewer terms and more halvings.
 TERMS, FEW_TERMS = 24, 12
-# The Poisson tail that this many terms leave out is under 1e-14 up to this mean. Longer times are halved.
-LARGEST_MEAN = {TERMS: 2.8, FEW_TERMS: 0.36}
 MOST_HALVINGS = 40
+
+
+class Precision(NamedTuple):
+    """The Poisson tail that may be left out, and the largest mean at which each number of terms does so.
+
+    Longer times are halved. Each squaring doubles the error, so beyond `most_mean` the result is NaN.
+    """
+
+    tail: float
+    largest_mean: dict[int, float]
+    most_mean: float
+
+
+PRECISIONS = {
+    "float64": Precision(1e-14, {TERMS: 2.8, FEW_TERMS: 0.36}, np.inf),
+    "float32": Precision(1e-8, {TERMS: 5.6, FEW_TERMS: 1.25}, 3000),
+}
 
 Matrix = Float[Array, "states states"]
 Matrices = Float[Array, "times states states"]
@@ -47,8 +63,9 @@ def uniformise(rates: Matrix) -> tuple[Matrix, Float[Array, ""]]:
 
 
 def terms_needed(largest_mean: Float[Array, ""], most: int) -> Int[Array, ""]:
-    """Count the terms that leave out a Poisson tail of about 1e-14 at most, up to `most`."""
-    limits = [(1e-14 * math.factorial(k)) ** (1 / k) for k in range(1, most)]
+    """Count the terms that leave out no more of the Poisson tail than the precision allows, up to `most`."""
+    tail = PRECISIONS[largest_mean.dtype.name].tail
+    limits = [(tail * math.factorial(k)) ** (1 / k) for k in range(1, most)]
     return 1 + (largest_mean > np.array(limits, largest_mean.dtype)).sum(dtype=np.int32)
 
 
@@ -102,7 +119,10 @@ def _poisson_weights(
     means: Float[Array, " times"], terms: int, fewest_halvings: ArrayLike
 ) -> tuple[Float[Array, "times terms"], Int[Array, " times"]]:
     """Return the Poisson probabilities at the halved means, and how often each was halved."""
-    halvings = jnp.ceil(jnp.log2(lax.stop_gradient(means) / LARGEST_MEAN[terms]))
+    precision = PRECISIONS[means.dtype.name]
+    if precision.most_mean < np.inf:
+        means = jnp.where(means > precision.most_mean, jnp.nan, means)
+    halvings = jnp.ceil(jnp.log2(lax.stop_gradient(means) / precision.largest_mean[terms]))
     halvings = jnp.clip(jnp.nan_to_num(halvings), fewest_halvings, MOST_HALVINGS)
     means = (means * jnp.exp2(-halvings))[:, None]
     weights = jnp.exp(-means) / np.array([math.factorial(k) for k in range(terms)], means.dtype)

@@ -30,6 +30,9 @@ PROCESSES_PER_JOB = 16
 # A batch of this many genes repays compiling a whole program for those with up to this many branches ×
 # patterns.
 LARGE_BATCH, SMALL_GENE = 100, 1 << 14
+# A mixture of ω is optimised to this tolerance or a looser one only where fits are many and long, which
+# repays compiling the kernel in float32 too.
+ROUGH_TOLERANCE = 1e-3
 
 Table = Float[np.ndarray, "processes patterns"]
 
@@ -180,9 +183,8 @@ class SharedKernel:
     def _programs(self) -> tuple[Program, Program, Program]:
         """The kernel, the model's program and the optimiser's step, which are compiled side by side."""
         shapes = any_size.workspace_shapes(self._capacity)
-        arguments = (self._bound.no_gradient, self._slots, self._parts[0], np.int32(1))
         builders: list[Callable] = [
-            partial(compiled, any_size.evaluating, (), arguments, workspace=shapes),
+            partial(self._kernel, "float64"),
             self._bound.program,
             partial(step_program, self._bound.size),
             partial(workspaces.allocator, shapes),
@@ -192,10 +194,15 @@ class SharedKernel:
         _ready.add(key)
         return kernel, model, step
 
-    def _optimise(self, settings: Settings, cancelled: Event) -> Optimum:
-        (kernel, model, step), bound = self._programs, self._bound
+    def _kernel(self, precision: str) -> Program:
+        arguments = (self._bound.no_gradient, self._slots, self._parts[0], np.int32(1))
+        shapes = any_size.workspace_shapes(self._capacity, precision)
+        return compiled(any_size.evaluating, (precision,), arguments, workspace=shapes)
 
-        def evaluate(point: Array) -> tuple[Array, Array]:
+    def _optimise(self, settings: Settings, cancelled: Event) -> Optimum:
+        (exact, model, step), bound = self._programs, self._bound
+
+        def evaluate(kernel: Program, point: Array) -> tuple[Array, Array]:
             process = model.run((point, bound.padded, bound.no_gradient))[0].process
             calls = [partial(kernel.run, (process, self._slots, part, np.int32(1))) for part in self._parts]
             found = side_by_side(calls) if self._cores > 1 else [call() for call in calls]
@@ -204,7 +211,10 @@ class SharedKernel:
                 value, by_process = jax.tree.map(_total, *((each.value, each.gradient) for each in found))
             return value, model.run((point, bound.padded, by_process))[1]
 
-        return optimise_on_host(evaluate, step, bound.size, settings, cancelled)
+        roughly = None
+        if bound.model.has_site_classes and settings.tolerance >= ROUGH_TOLERANCE and settings.budget > 1:
+            roughly = partial(evaluate, self._kernel("float32"))
+        return optimise_on_host(partial(evaluate, exact), step, bound.size, settings, cancelled, roughly)
 
 
 # The capacities and sizes whose programs this process has loaded.

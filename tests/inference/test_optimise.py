@@ -1,10 +1,12 @@
+from threading import Event
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jaxphylo.inference.intervals import Z_95, profile_interval
 from jaxphylo.inference.lbfgs import Settings
-from jaxphylo.inference.optimise import Objective, Optimisation
+from jaxphylo.inference.optimise import Objective, Optimisation, optimise_on_host, step_program
 from jaxphylo.runtime.jobs import together
 from jaxphylo.runtime.scheduler import run
 
@@ -47,6 +49,35 @@ def test_a_fixed_or_bounded_coordinate_gives_the_conditional_optimum(settings, h
 def test_a_spent_budget_is_not_convergence():
     top = run(optimum(optimisation(budget=2)))
     assert (top.evaluations, top.converged) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("error", "most_exact"),
+    [
+        (lambda point: 0, 1),
+        (lambda point: 0.05 * np.sin(1e6 * point[0]), 8),
+        (lambda point: 0 if point[2] < 2 else np.nan, 15),
+        (lambda point: np.nan, 20),
+    ],
+    ids=["none", "noise", "no value near the optimum", "no value at all"],
+)
+def test_a_rough_function_saves_exact_evaluations_and_never_decides_the_answer(error, most_exact):
+    precision, calls = np.linalg.inv(COVARIANCE), []
+
+    def evaluate(point, added=0):
+        offset = np.asarray(point)[:3] - [1, 2, 3]
+        return np.array(added - offset @ precision @ offset / 2 - 1e6), np.pad(-precision @ offset, (0, 317))
+
+    found = optimise_on_host(
+        lambda point: calls.append(point) or evaluate(point),
+        step_program(320),
+        320,
+        optimisation().settings,
+        Event(),
+        lambda point: evaluate(point, 1 + error(np.asarray(point))),
+    )
+    assert found.converged and found.value == evaluate(found.point)[0] and len(calls) <= most_exact
+    np.testing.assert_allclose(found.point, [1, 2, 3], atol=2e-3)
 
 
 def test_a_gaussian_has_the_usual_interval():

@@ -9,6 +9,7 @@ import pytest
 import twins
 from scipy.linalg import expm
 
+from jaxphylo.inference.optimise import ROUGH_ERROR
 from jaxphylo.kernels import any_size
 from jaxphylo.kernels.process import OmegaMap, Process, pattern_log_likelihoods
 from jaxphylo.kernels.schedule import NO_BRANCH, Patterns, build_schedule, pad_patterns
@@ -38,7 +39,7 @@ def case(taxa, sites, choice, rate_classes, parts=1):
     return process, where, Patterns(schedule, 1.0 + random.integers(3, size=sites)), tree, sets[codes]
 
 
-def arguments(process, where, patterns, dtype=np.float64):
+def arguments(process, where, patterns, dtype="float64"):
     rates = len(process.site_rates)
     slots = any_size.assign_slots(where, rates, len(process.times), 4, any_size.chunk_for(where, rates, 4))
     slots = any_size.padded_slots(slots, CAPACITY)
@@ -47,9 +48,7 @@ def arguments(process, where, patterns, dtype=np.float64):
     workspace = jax.tree.map(
         lambda each: jax.numpy.full(each.shape, np.nan, dtype), any_size.workspace_shapes(CAPACITY, dtype)
     )
-    return workspace, *jax.tree.map(
-        lambda each: each.astype(dtype) if each.dtype.kind == "f" else each, padded
-    )
+    return workspace, *padded
 
 
 CASES = [
@@ -89,12 +88,20 @@ def test_values_and_gradients_agree_with_the_other_forms(shape):
             np.testing.assert_allclose(ours[: len(theirs)], theirs, rtol=1e-8, atol=1e-8)
 
 
-def test_it_runs_in_float32():
-    inputs = case(*CASES[1])[:3]
-    exact, rough = (KERNEL(*arguments(*inputs, dtype))[1] for dtype in (np.float64, np.float32))
-    assert {leaf.dtype for leaf in jax.tree.leaves(rough)} == {np.dtype(np.float32)}
-    assert float(rough.value) == pytest.approx(float(exact.value), rel=1e-5)
-    np.testing.assert_allclose(rough.gradient.times, exact.gradient.times, rtol=1e-2, atol=1e-2)
+@pytest.mark.parametrize("shape", CASES[1:5])
+def test_float32_agrees_with_float64(shape):
+    inputs = case(*shape)[:3]
+    exact, rough = (KERNEL(*arguments(*inputs, dtype))[1] for dtype in ("float64", "float32"))
+    assert 0 < abs(rough.value - exact.value) < ROUGH_ERROR * abs(exact.value)
+    for ours, theirs in zip(rough.gradient, exact.gradient, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-2)
+
+
+def test_float32_has_no_value_where_squaring_would_spoil_it():
+    process, *others = case(*CASES[1])[:3]
+    saturated = process._replace(omegas=process.omegas * [1, 1, 1e5])
+    exact, rough = (KERNEL(*arguments(saturated, *others, dtype))[1] for dtype in ("float64", "float32"))
+    assert np.isfinite(exact.value) and np.isnan(rough.value)
 
 
 def test_the_workspace_is_never_copied():

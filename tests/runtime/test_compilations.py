@@ -24,9 +24,9 @@ def posed(made, model, **options):
     return pose(prepare(made.alignment, made.tree, options), options)
 
 
-def evaluated(problem):
+def evaluated(problem, point=None):
     def plan():
-        return (yield [problem.optimisation.at(problem.settings.start)])[0]
+        return (yield [problem.optimisation.at(problem.settings.start if point is None else point)])[0]
 
     return run(plan())
 
@@ -58,6 +58,17 @@ def test_what_is_compiled_ahead_is_what_a_search_then_runs(options, monkeypatch)
     monkeypatch.setattr(jobs, "compiled", noting(used))
     jp.fit(*jp.example("globin"), se="none", **options)
     assert ahead and ahead <= used
+
+
+def test_only_a_rough_fit_of_a_mixture_uses_float32_and_its_lnl_is_exact(monkeypatch):
+    (made,), used, kernel = jp.simulate("M1a", taxa=4, sites=40), [], objective.SharedKernel._kernel
+    monkeypatch.setattr(
+        objective.SharedKernel, "_kernel", lambda *given: used.append(given[1]) or kernel(*given)
+    )
+    for model, tolerance, expected in (("M0", 0.01, False), ("M1a", 1e-5, False), ("M1a", 0.01, True)):
+        best = run((problem := posed(made, model)).optimum(tolerance=tolerance))
+        assert ("float32" in used) == expected
+        assert best.value == pytest.approx(evaluated(problem, best.point).value, abs=1e-9)
 
 
 def test_the_largest_gene_needs_at_most_three_kernels_whatever_the_model():

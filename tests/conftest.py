@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from jaxphylo.cli.memory import reuse_freed_memory
+
 # The workers, and the commands that they start, share any GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # So that the stacks of several GPUs can be tested on a CPU.
@@ -20,6 +22,7 @@ if not find_spec("jax_plugins"):
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # As in the command, since looking for garbage among JAX's objects would take a tenth of the time.
 gc.set_threshold(200_000)
+reuse_freed_memory()
 SHARED = Path(__file__).parents[2] / "shared"
 
 

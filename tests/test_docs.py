@@ -5,11 +5,15 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+WITH_EXAMPLES = [
+    # The fourth notebook makes the same calls as the page on structures.
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.stem == "structures" else [])
+    for page in PAGES
+    if "```python" in page.read_text("utf-8")
+]
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -76,6 +76,7 @@ def test_stacked_jobs_sum_the_matches_at_only_their_own_points_of_finite_density
     assert np.allclose(sums, [2 * expected, expected])
 
 
+@pytest.mark.slow
 def test_drawn_alignments_follow_the_enumerated_posterior():
     target, point, *model = tiny(2, 2)
     random, paths, pair = np.random.default_rng(0), twin.every_path(2, 2), target.pair.with_dihedrals()
@@ -103,7 +104,8 @@ def large_pair(kind, length):
             for kind in ("related", "unrelated", "identical", "half", "scrap")
             for t in (1e-3, 1.0, 50.0)
         ),
-        *[("identical", 1500, 0.01), ("scrap", 3000, 1.0)],
+        pytest.param("identical", 1500, 0.01, marks=pytest.mark.slow),
+        pytest.param("scrap", 3000, 1.0, marks=pytest.mark.slow),
     ],
 )
 def test_the_sum_agrees_with_five_states_in_log_space_in_either_order(kind, length, t):

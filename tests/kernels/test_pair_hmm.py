@@ -63,6 +63,7 @@ def test_the_sum_and_the_match_probabilities_agree_with_enumeration(n, m, option
     assert scores == pytest.approx(logs - total, abs=1e-10)
 
 
+@pytest.mark.slow
 def test_drawn_alignments_follow_the_enumerated_posterior():
     point, pair, *model = tiny(2, 3)
     random, paths = np.random.default_rng(0), twin.every_path(2, 3)
@@ -105,7 +106,11 @@ SIZES = [(kind, length, t) for kind in KINDS for length in (30, 300) for t in (1
 
 @pytest.mark.parametrize(
     ("kind", "length", "t"),
-    SIZES + [(kind, 2000, t) for kind, t in zip(KINDS, [1.0, 1e-3, 50.0, 1e-3, 0.1, 1.0], strict=True)],
+    SIZES
+    + [
+        pytest.param(kind, 2000, t, marks=pytest.mark.slow)
+        for kind, t in zip(KINDS, [1.0, 1e-3, 50.0, 1e-3, 0.1, 1.0], strict=True)
+    ],
 )
 def test_the_sum_agrees_with_three_states_in_log_space(kind, length, t):
     point, pair, *model = posed(*large_pair(kind, length), (t, *RATES.values()))

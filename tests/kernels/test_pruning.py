@@ -73,7 +73,7 @@ def test_a_reversible_model_has_the_same_likelihood_from_the_trees_middle(tree):
     assert case.schedule.steps < as_given or len(tree.tips) == 2
 
 
-@pytest.mark.parametrize("shape", ["ladder", "star"])
+@pytest.mark.parametrize("shape", ["ladder", pytest.param("star", marks=pytest.mark.slow)])
 def test_5000_tips_do_not_underflow(shape):
     star = Tree.from_parents([5000] * 5000 + [-1], [str(node) for node in range(5001)], np.ones(5001))
     case = Case(ladder(5000) if shape == "ladder" else star, sites=2)

@@ -23,7 +23,11 @@ def lnls(results):
     return [result.lnL for result in results]
 
 
-@pytest.mark.parametrize(("model", "genes"), [("M0", GENES), ("M1a", SHORT_GENES)], ids=["M0", "M1a"])
+@pytest.mark.parametrize(
+    ("model", "genes"),
+    [("M0", GENES), pytest.param("M1a", SHORT_GENES, marks=pytest.mark.slow)],
+    ids=["M0", "M1a"],
+)
 def test_the_accelerators_layout_gives_the_same_fits(monkeypatch, model, genes):
     expected = lnls(jp.fit_many(genes, TREE, model, se="none"))
     monkeypatch.setattr(backend, "on_accelerator", lambda: True)

@@ -130,6 +130,7 @@ def test_the_default_model_suits_the_sequences_and_a_batch_outlives_a_bad_one():
     assert jp.ancestors(codons.translate(), tree, "M0").status == "undetermined"
 
 
+@pytest.mark.slow
 def test_the_accelerators_layout_gives_the_same_ancestors(monkeypatch):
     arguments = (jp.example()[0].translate(), jp.example()[1])
     expected = jp.ancestors(*arguments, joint=True)

@@ -151,14 +151,15 @@ def test_a_gene_without_its_foreground_is_not_tested_on_every_branch(test):
         jp.selection(CODONS.select(range(1, 7)), TREE, test, foreground="Hsa_Human")
 
 
-def test_the_clade_tests_nest_their_nulls():
-    for test in ("clade-C", "clade-D"):
-        found = jp.selection(CODONS, TREE, test, foreground=MONKEYS)
-        # codeml reaches this under M2a and M3, and stops lower under the clade models themselves.
-        assert found.null.lnL == pytest.approx(-899.99, abs=0.02)
-        assert (found.statistic, found.reference) == (pytest.approx(1.29, abs=0.05), "χ² with 1 d.f.")
+@pytest.mark.parametrize("test", [pytest.param("clade-C", marks=pytest.mark.slow), "clade-D"])
+def test_the_clade_tests_nest_their_nulls(test):
+    found = jp.selection(CODONS, TREE, test, foreground=MONKEYS)
+    # codeml reaches this under M2a and M3, and stops lower under the clade models themselves.
+    assert found.null.lnL == pytest.approx(-899.99, abs=0.02)
+    assert (found.statistic, found.reference) == (pytest.approx(1.29, abs=0.05), "χ² with 1 d.f.")
 
 
+@pytest.mark.slow
 def test_a_clade_test_finds_the_optima_with_a_third_class_above_one():
     """Both models have an optimum about 1 lower, at which ω₀ is 0 and the third class is purifying."""
     alignment, tree = jp.example("globin")

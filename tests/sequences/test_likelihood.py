@@ -63,6 +63,7 @@ def test_the_gradient_and_its_derivative_agree_with_finite_differences(flat, val
         np.testing.assert_allclose(along(point), expected, atol=1e-5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_hessian_agrees_with_finite_differences():
     function, start = flattened(BASES, TREE, "HKY", gamma=3)
     gradient, hessian = jit(jax.grad(function)), jit(jax.hessian(function))
@@ -78,6 +79,7 @@ def test_vmap_and_forward_mode(flat, value, gradient):
     np.testing.assert_allclose(jit(jax.jacfwd(function))(point), gradient(point), rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_optax_reaches_the_fits_optimum():
     alignment, tree = jp.example("globin")
     function, params = jp.likelihood(alignment, tree)

@@ -9,6 +9,7 @@ import pytest
 import jaxphylo as jp
 from jaxphylo.core.estimates import Stretch
 from jaxphylo.io.convert import as_tree
+from jaxphylo.models.codon import with_double_changes
 from jaxphylo.report.plots.figure import png
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
@@ -91,6 +92,17 @@ def test_double_changes_are_named_as_the_cause_of_a_rejection():
     assert "explained by double changes" in " ".join(repr(found).split())
 
 
+def test_rate_variation_is_named_as_the_cause_of_a_rejection():
+    found = jp.selection(simulated("M1a+G8", 150, alpha=0.7), TREE)
+    assert (found.verdict, found.robust.explanation) == ("not robust", "rate variation")
+
+
+def test_rates_that_vary_are_not_named_if_double_changes_made_the_rejection():
+    rows = simulated("MG94-2H+M1a+G8", 200, delta=4, alpha=1.5, p0=0.5)
+    found = jp.selection(rows, TREE, foreground="c")
+    assert (found.verdict, found.robust.explanation) == ("not robust", "double changes")
+
+
 def test_true_selection_survives_beside_a_masked_stretch():
     found = jp.selection(shifted(simulated("M2a", p1=0.08, omega2=8), "c", 41, 60), TREE)
     assert (found.verdict, found.robust.explanation, len(found.robust.masked)) == ("selection", "", 1)
@@ -136,6 +148,7 @@ def test_misalignment_is_named_beside_a_later_cause_if_masking_took_much_of_the_
         assert twice[0].robust.explanation == expected
 
 
+@pytest.mark.slow
 def test_busteds_second_test_reaches_the_optima_of_a_fresh_one():
     tree, values = "((a:0.1,b:0.1):0.1,c:0.2,(d:0.2,e:0.2):0.1);", {"p0": 0.6, "p1": 0.28, "omega2": 8}
     (made,) = jp.simulate("BUSTED", tree=tree, sites=100, parameters=values, seed=2)
@@ -144,10 +157,13 @@ def test_busteds_second_test_reaches_the_optima_of_a_fresh_one():
     fresh = jp.selection(found.alignment, tree, "BUSTED", robust=False)
     assert found.robust.masked and found.verdict == "selection"
     assert found.sites.evidence_ratio == pytest.approx(fresh.sites.evidence_ratio)
+    doubled = with_double_changes(jp.models.find_model("MG94").rate_model)
+    richer = jp.selection(found.alignment, tree, "BUSTED", model=doubled, robust=False)
+    assert found.robust.statistic == pytest.approx(richer.statistic, abs=0.1)
 
 
 def test_the_verdict_names_its_branch_if_the_strongest_was_misaligned():
-    tree = "((a:0.15,b:0.15):0.1,c:0.2,(d:0.5,e:0.2):0.1);"
+    tree = "(a:0.15,b:0.15,(c:0.15,d:0.5):0.1);"
     values = {"p0": 0.75, "p1": 0.1, "omega0": 0.05, "omega2": 25}
     (made,) = jp.simulate("branch-site", tree=tree, sites=120, parameters=values, foreground="d", seed=1)
     rows = shifted(dict(zip(made.alignment.names, made.alignment.rows, strict=True)), "a", 21, 44)

@@ -57,7 +57,7 @@ def test_the_posterior_of_a_pair_is_that_of_quadrature(priors):
         assert_agrees(result.draws[name], result.parameters[name], lambda x: np.interp(x, grid, below))  # noqa: B023
 
 
-@pytest.mark.parametrize("priors", [{}, {"tree_length": (1, 0.01)}])
+@pytest.mark.parametrize("priors", [{}, pytest.param({"tree_length": (1, 0.01)}, marks=pytest.mark.slow)])
 def test_the_long_trees_that_only_the_prior_limits_have_their_weight(priors):
     t = np.geomspace(0.1, 3000, 3000)
     decay, rate = np.exp(-4 * t / 3), priors.get("tree_length", (1, 0.1))[1]

@@ -58,7 +58,7 @@ def test_saturated_synonymous_sites_are_a_boundary_though_the_proteins_are_alike
     assert result.status == status
 
 
-@pytest.mark.parametrize("model", ["M0", "M2a"])
+@pytest.mark.parametrize("model", ["M0", pytest.param("M2a", marks=pytest.mark.slow)])
 def test_misfitting_proteins_among_codons_get_their_interval_unasked(model):
     half = jp.Alignment.from_rows({name: row[:450] for name, row in with_rows().items()})
     mixed, name = half.translate(rows=["rat", "rabbit"]), "omega" if model == "M0" else "omega2"

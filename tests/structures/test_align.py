@@ -199,6 +199,7 @@ def test_a_run_that_is_cut_short_is_not_converged(monkeypatch):
     assert align(ALPHA, BETA, ess=1000).status == "not_converged"
 
 
+@pytest.mark.slow
 def test_the_accelerators_layout_gives_the_same_posterior(monkeypatch):
     first, second = (jp.Protein(p.name, p.sequence[-33:], p.coordinates[-33:]) for p in (ALPHA, BETA))
     expected = align(first, second, sequence_only=True, priors={"t": (4, 4), "mu": (2, 50)})

@@ -57,6 +57,7 @@ def test_a_pair_needs_only_four_programs(result, programs):
     assert len(programs) == 4
 
 
+@pytest.mark.slow
 def test_swapping_the_two_changes_nothing(result):
     swapped = jp.align(BETA, ALPHA)
     assert agree(swapped, result, "t") and agree(swapped, result, "sigma2")
@@ -96,6 +97,7 @@ def test_alignments_are_drawn_scored_and_fixed(result):
     assert given.alignment == result.alignment and given.core_probabilities[1][25:38].mean() > 0.8
 
 
+@pytest.mark.slow
 def test_the_log_posterior_has_two_derivatives_and_starts_at_its_mode():
     function, params = jp.log_posterior(ALPHA, BETA)
     slope = jax.grad(lambda log_t: function(params | {"log_t": log_t}))

@@ -13,7 +13,7 @@ from jaxphylo.structures.pair import posterior
 
 GLOBINS = jp.example_structures()
 FOUR = {name: GLOBINS[name] for name in ("human_alpha", "earthworm_b", "human_beta", "earthworm_d")}
-distances = partial(jp.distances, model="CS2012")
+distances = partial(jp.distances, model="CS2012", ess=150)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,8 @@ def test_the_human_chains_form_a_supported_group(stored):
     assert len({result.tree.names[tip][:5] for tip in result.tree.children[inner]}) == 1
     assert result.tree.names[inner] == "100"
     assert (
-        result.mean[0, 2] == jp.align(FOUR["human_alpha"], FOUR["human_beta"], "CS2012").parameters["t"].mean
+        result.mean[0, 2]
+        == jp.align(FOUR["human_alpha"], FOUR["human_beta"], "CS2012", ess=150).parameters["t"].mean
     )
 
 

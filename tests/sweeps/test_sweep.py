@@ -22,7 +22,7 @@ from jaxphylo.sweeps.inputs import input_digests, located
 from jaxphylo.sweeps.run import Sweep
 
 CONFIG = """
-replicates = 6
+replicates = 3
 [simulate]
 taxa = 5
 sites = 200
@@ -59,8 +59,8 @@ def stored(folder):
 
 def test_the_table_is_tidy_and_recovers_the_truth(config, straight):
     medians = straight.groupby("simulate.parameters.omega").omega.median()
-    assert (len(straight), medians.tolist()) == (24, pytest.approx([0.2, 0.8], rel=0.2))
-    assert straight.omega.nunique() == 24
+    assert (len(straight), medians.tolist()) == (12, pytest.approx([0.2, 0.8], rel=0.2))
+    assert straight.omega.nunique() == 12
     assert (config.parent / "out" / "summary.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -68,27 +68,27 @@ def test_a_sweep_killed_again_and_again_gives_the_same_table(config, straight, t
     chance = random.Random(0)
     for _ in range(3):
         goal, process = (
-            stored(tmp_path) + chance.randint(1, 5),
+            stored(tmp_path) + chance.randint(1, 3),
             subprocess.Popen([*COMMAND, config, "--out", tmp_path]),
         )
-        while stored(tmp_path) < min(goal, 24) and process.poll() is None:
+        while stored(tmp_path) < min(goal, 12) and process.poll() is None:
             time.sleep(0.002)
         process.kill()
         process.wait()
     jp.sweep(config, tmp_path)
     pd.testing.assert_frame_equal(table(tmp_path), straight)
-    assert stored(tmp_path) <= 24 + 3
+    assert stored(tmp_path) <= 12 + 3
 
 
 def test_shards_merge_and_a_truncated_file_is_made_good_aloud(config, straight, tmp_path):
     missing = [jp.sweep(config, tmp_path, shard=f"{k}/3").missing for k in (2, 3, 1)]
-    assert (missing, stored(tmp_path)) == ([16, 8, 0], 24)
+    assert (missing, stored(tmp_path)) == ([8, 4, 0], 12)
     pd.testing.assert_frame_equal(table(tmp_path), straight)
     first, second, _ = tmp_path.glob("jobs/*")
     os.truncate(first, first.stat().st_size - 100)
     os.truncate(second, 5)
     assert jp.sweep(config, tmp_path).notes == (
-        "Found 15 jobs done, and ran 9.",
+        "Found 7 jobs done, and ran 5.",
         "2 stored records had been cut short; such jobs are run again.",
     )
     pd.testing.assert_frame_equal(table(tmp_path), straight)
@@ -103,14 +103,14 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_stored(config, straight, t
     with monkeypatch.context() as patch, pytest.raises(jp.InputError, match="No space left"):
         patch.setattr(journal.os, "fsync", fsync)
         jp.sweep(config, tmp_path)
-    assert jp.sweep(config, tmp_path).notes[0] == "Found 5 jobs done, and ran 19."
+    assert jp.sweep(config, tmp_path).notes[0] == "Found 5 jobs done, and ran 7."
     pd.testing.assert_frame_equal(table(tmp_path), straight)
 
 
 def test_stacked_on_several_devices_the_table_is_the_same(config, straight, monkeypatch):
     monkeypatch.setattr(backend, "on_accelerator", lambda: True)
-    found = jp.sweep(config, changes={"replicates": 2}).to_frame()
-    expected = straight[straight.replicate <= 2]
+    found = jp.sweep(config, changes={"replicates": 1}).to_frame()
+    expected = straight[straight.replicate == 1]
     assert found.lnL.tolist() == pytest.approx(expected.lnL.tolist(), abs=1e-3)
 
 

@@ -85,13 +85,14 @@ def test_a_misaligned_stretch_is_not_called_selection():
     assert again.robust == found.robust and again.to_row() == found.to_row()
 
 
+@pytest.mark.slow
 def test_double_changes_are_named_as_the_cause_of_a_rejection():
     found = jp.selection(simulated("MG94-2H+M1a", 300, delta=2.5, p0=0.5), TREE)
     assert found.p < 0.05 <= found.q and found.verdict == "not robust"
     assert found.robust.explanation == "double changes"
-    assert "explained by double changes" in " ".join(repr(found).split())
 
 
+@pytest.mark.slow
 def test_rate_variation_is_named_as_the_cause_of_a_rejection():
     found = jp.selection(simulated("M1a+G8", 150, alpha=0.7), TREE)
     assert (found.verdict, found.robust.explanation) == ("not robust", "rate variation")
@@ -101,6 +102,7 @@ def test_rates_that_vary_are_not_named_if_double_changes_made_the_rejection():
     rows = simulated("MG94-2H+M1a+G8", 200, delta=4, alpha=1.5, p0=0.5)
     found = jp.selection(rows, TREE, foreground="c")
     assert (found.verdict, found.robust.explanation) == ("not robust", "double changes")
+    assert "explained by double changes" in " ".join(repr(found).split())
 
 
 def test_true_selection_survives_beside_a_masked_stretch():

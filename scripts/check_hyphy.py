@@ -1,10 +1,10 @@
 """BUSTED, RELAX and aBSREL beside HyPhy's, and the clade models beside codeml's, on real genes.
 
-python scripts/check_hyphy.py [--keep FOLDER] [--tests BUSTED,RELAX,...] [--seeds N] [GENE ...]
+python scripts/check_hyphy.py [--keep FOLDER] [--tests BUSTED,RELAX,...] [--restarts N] [GENE ...]
 
 The peers take hours. Their runs are kept in FOLDER and not repeated. A row has our lnL less theirs, and each
-program's statistic and processor time; ours is of the plain test, without compiling. With --seeds, the last
-cell is the most that two random restarts gain, over that many seeds.
+program's statistic and processor time; ours is of the plain test, without compiling. With --restarts no peer is
+run, and a row has our two lnL, and what each gains from that many random starts.
 """
 
 import argparse
@@ -62,11 +62,28 @@ def listed(statistics: list[float]) -> str:
     return ", ".join(f"{each:.1f}" for each in sorted(statistics, reverse=True)) or "no branch"
 
 
-def row(test: str, gene, folder: Path, seeds: int) -> list[str]:
+def our_tree(test: str, tree):
+    return replace(tree, labels=()) if test in ("BUSTED", "aBSREL") else tree
+
+
+def restarts_row(test: str, gene, restarts: int) -> list[str]:
+    alignment, tree = with_clade(gene)
+    usual, restarted = (
+        jp.selection(alignment, our_tree(test, tree), test, robust=False, restarts=count)
+        for count in (0, restarts)
+    )
+    gains = (restarted.null.lnL - usual.null.lnL, restarted.alternative.lnL - usual.alternative.lnL)
+    return [
+        gene.path.stem,
+        test,
+        *(f"{each:.3f}" for each in (usual.null.lnL, usual.alternative.lnL, *gains)),
+    ]
+
+
+def row(test: str, gene, folder: Path) -> list[str]:
     alignment, tree = with_clade(gene)
     null, alternative, found, seconds = peer(test, alignment, tree, folder / gene.path.stem / test.lower())
-    if test in ("BUSTED", "aBSREL"):
-        tree = replace(tree, labels=())
+    tree = our_tree(test, tree)
     compiling, began = seconds_compiling(), time.process_time()
     ours = jp.selection(alignment, tree, test, robust=False)
     if seconds_compiling() > compiling + 1:
@@ -75,12 +92,7 @@ def row(test: str, gene, folder: Path, seeds: int) -> list[str]:
     cells.append(f"{ours.alternative.lnL - alternative:+.3f}")
     called = [each["statistic"] for each in ours.branches if each["corrected_p"] < 0.05]
     cells += [listed(called) if ours.branches else f"{ours.statistic:.2f}", found]
-    cells += [f"{time.process_time() - began:.1f}", f"{seconds:.0f}"]
-    others = [
-        jp.selection(alignment, tree, test, robust=False, restarts=2, seed=seed) for seed in range(seeds)
-    ]
-    gains = [max(e.null.lnL - ours.null.lnL, e.alternative.lnL - ours.alternative.lnL) for e in others]
-    return [*cells, f"{max(gains):.3f}" if gains else ""]
+    return [*cells, f"{time.process_time() - began:.1f}", f"{seconds:.0f}"]
 
 
 if __name__ == "__main__":
@@ -88,17 +100,18 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--tests", default=",".join([*FITS, *CLADES]))
-    parser.add_argument("--seeds", type=int, default=0)
+    parser.add_argument("--restarts", type=int, default=0)
     parser.add_argument("genes", nargs="*", default=list(genes))
     given = parser.parse_args()
     reuse_freed_memory()
-    print(
-        "| Gene | Test | Null | Alternative | Our 2ΔlnL | Theirs | Our seconds | Theirs | Restarts |\n"
-        + "|---" * 9
-        + "|"
-    )
+    titles = ["Gene", "Test", "Null", "Alternative"]
+    titles += ["Gain", "Gain"] if given.restarts else ["Our 2ΔlnL", "Theirs", "Our seconds", "Theirs"]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     with tempfile.TemporaryDirectory() as scratch:
         for test in given.tests.split(","):
             for name in given.genes:
-                cells = row(test, genes[name], given.keep or Path(scratch), given.seeds)
+                if given.restarts:
+                    cells = restarts_row(test, genes[name], given.restarts)
+                else:
+                    cells = row(test, genes[name], given.keep or Path(scratch))
                 print(f"| {' | '.join(cells)} |", flush=True)

@@ -3,8 +3,8 @@
 python scripts/check_hyphy.py [--keep FOLDER] [--tests BUSTED,RELAX,...] [--restarts N] [GENE ...]
 
 The peers take hours. Their runs are kept in FOLDER and not repeated. A row has our lnL less theirs, and each
-program's statistic and processor time; ours is of the plain test, without compiling. With --restarts no peer is
-run, and a row has our two lnL, and what each gains from that many random starts.
+program's statistic and processor time; ours is of the plain test, without compiling. With --restarts no
+peer is run, and a row has our two lnL, and what each gains from that many random starts.
 """
 
 import argparse

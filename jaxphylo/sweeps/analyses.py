@@ -275,7 +275,8 @@ class Paths(Analysis):
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         yield []
-        found = shortest_paths(str(self.values["through"]), self.options)
+        # A stored sweep may have options that paths does not use.
+        found = shortest_paths(str(self.values["through"]), replace(self.options, freqs=None))
         return [{"name": " ".join(path), "status": "converged", "share": p} for path, p in found.items()]
 
 

@@ -140,6 +140,16 @@ def test_the_shortest_paths_from_tryptophan_to_histidine_need_two_silent_changes
     assert list(routes.values()) == [0.5, 0.5]
 
 
+def test_paths_take_equal_frequencies_from_a_models_name_and_refuse_counted_ones():
+    own, equal = (jp.paths("AV", name) for name in ("ROT55", "ROT55+FQ"))
+    frequencies = jp.models.find_model("ROT55").rate_model.frequencies
+    states = jp.models.find_model("ROT55").space.states
+    weights = {route: p * frequencies[states.index(route[1])] for route, p in equal.items()}
+    assert own == pytest.approx({route: each / sum(weights.values()) for route, each in weights.items()})
+    with pytest.raises(jp.InputError, match="no data from which to take frequencies"):
+        jp.paths("WLH", "M0+F")
+
+
 def test_a_root_is_read_as_the_options_say():
     def root(letters, model, **options):
         (made,) = jp.simulate(model, root={"root": letters}, taxa=2, tree_length=0, **options)

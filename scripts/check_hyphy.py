@@ -32,11 +32,19 @@ CLADES = {
 }
 
 
+def best_codeml(alignment, tree, folder: Path, settings: dict):
+    """Start ω on each side of 1. The clade models are far slower under `method = 1`."""
+    runs = [
+        codeml(alignment, tree, folder / str(omega), method=0, omega=omega, **settings) for omega in (0.4, 5)
+    ]
+    return max(runs, key=lambda each: each.lnl)
+
+
 def peer(test: str, alignment, tree, folder: Path) -> tuple[float | None, float, str, float]:
     """Return the null's and the alternative's lnL, what was found, and the time."""
     if test in CLADES:
         null, alternative = (
-            codeml(alignment, tree, folder / str(n), **each) for n, each in enumerate(CLADES[test])
+            best_codeml(alignment, tree, folder / str(n), each) for n, each in enumerate(CLADES[test])
         )
         return (
             null.lnl,

@@ -101,7 +101,7 @@ def codeml(alignment: Alignment, tree: Tree, folder: Path, code: int = 1, **sett
         data = encode(alignment, codon_space(code), mask_stops=True)
         rows = ["".join(row) for row in np.array(["???", *data.symbols[1:]])[data.codes]]
     names, newick = _plain_names(
-        alignment, tree, settings.get("fix_blength") == 2 or settings.get("model") == 2
+        alignment, tree, settings.get("fix_blength") == 2 or settings.get("model") in (2, 3)
     )
     lines = [f"{len(rows)} {len(rows[0])}", *(f"{n}  {row}" for n, row in zip(names, rows, strict=True))]
     (folder / "in.phy").write_text("\n".join(lines) + "\n")

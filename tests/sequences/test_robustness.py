@@ -15,7 +15,7 @@ from jaxphylo.runtime.scheduler import run
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.selection import masking
-from jaxphylo.sequences.selection.verdicts import Robust
+from jaxphylo.sequences.selection.verdicts import Robust, weakens
 
 TREE = "(((a:0.1,b:0.1):0.15,c:0.2):0.1,(d:0.2,e:0.2):0.1,(f:0.2,g:0.2):0.1);"
 NEUTRAL = {"p0": 0.8, "omega0": 0.1}
@@ -103,6 +103,11 @@ def test_rates_that_vary_are_not_named_if_double_changes_made_the_rejection():
     found = jp.selection(rows, TREE, foreground="c")
     assert (found.verdict, found.robust.explanation) == ("not robust", "double changes")
     assert "explained by double changes" in " ".join(repr(found).split())
+
+
+def test_a_step_weakens_a_rejection_if_it_ends_it_or_raises_p_tenfold():
+    assert weakens(0.04, 0.05) and weakens(1e-9, 2e-8)
+    assert not any(weakens(*step) for step in ((1e-9, 9e-9), (0, 0), (0.06, 0.9)))
 
 
 def test_true_selection_survives_beside_a_masked_stretch():

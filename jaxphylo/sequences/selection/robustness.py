@@ -121,5 +121,4 @@ def _supported_causes(null: Search, options: TestOptions) -> Plan[list[str]]:
 
     causes = {RATE_VARIATION: "rate_ratios", DOUBLE_CHANGES: DOUBLE}
     losses = yield from together(map(loss, causes.values()))
-    ranked = sorted(zip(losses, causes, strict=True), reverse=True)
-    return [cause for each, cause in ranked if each > NOTABLE_LOSS]
+    return [cause for cause, each in zip(causes, losses, strict=True) if each > NOTABLE_LOSS]

@@ -79,7 +79,7 @@ def q_and_verdicts(tests: Sequence[tuple[float, float | None, str]]) -> list[tup
 
 def weakens(before: float, after: float) -> bool:
     """Tell whether a change in p takes away a rejection, or much of its evidence."""
-    return before < LEVEL and after >= min(LEVEL, NOTABLE_RISE * before)
+    return before < LEVEL and (after >= LEVEL or after > NOTABLE_RISE * before)
 
 
 def with_misalignment(explanation: str, p: float, masked_p: float | None) -> str:

@@ -177,9 +177,8 @@ def evaluate(
     """
     counts, given = jnp.asarray(patterns.counts), process.rates.dtype
     process, slots, patterns = _as_type((process, slots, patterns), workspace.transitions.dtype)
-    longest = (take(process.times, slots.sources[:, 0]) * take(process.site_rates, slots.sources[:, 1])).max(
-        1
-    )
+    branches, rate_classes = jnp.moveaxis(slots.sources, 1, 0)
+    longest = (take(process.times, branches) * take(process.site_rates, rate_classes)).max(1)
     workspace, powers = _fill_transitions(workspace, process, slots, longest)
     workspace, by_pattern = _prune_classes(workspace, process, slots, patterns)
     workspace, gradient = _differentiate_classes(

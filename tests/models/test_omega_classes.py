@@ -66,11 +66,12 @@ def plainly(tree, weights, omegas_by_label):
     ("model", "values", "weights", "omegas"),
     [
         ("M2a", {"p0": 0.5, "p1": 0.3, "omega0": 0.1, "omega2": 4}, [0.5, 0.3, 0.2], {"": [0.1, 1, 4]}),
-        (
+        pytest.param(
             "M8",
             {"p0": 0.8, "p": 0.5, "q": 2, "omega_s": 3},
             [0.08] * 10 + [0.2],
             {"": [*beta.ppf(LEVELS, 0.5, 2), 3]},
+            marks=pytest.mark.slow,
         ),
         ("branch", {"omega": 0.2, "omega_1": 2, "omega_2": 0.7}, [1], {"": [0.2], "1": [2], "2": [0.7]}),
         (

@@ -51,6 +51,7 @@ def test_hanging_a_tree_from_any_node_keeps_its_distances():
         )
 
 
+@pytest.mark.slow
 def test_the_accelerators_layout_scores_the_same_moves(monkeypatch):
     problem = pose(prepare(PROTEINS, WRONG, OPTIONS), OPTIONS)
     top = run(problem.optimum())

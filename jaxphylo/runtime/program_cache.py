@@ -52,7 +52,8 @@ def load(path: Path, devices: list[jax.Device]) -> jax.stages.Compiled | None:
         if hashlib.sha256(content).digest() != checksum:
             return None
         code, inputs, outputs = pickle.loads(content)
-        program = deserialize_and_load(code, inputs, outputs, execution_devices=devices)
+        # The default backend may be a GPU, and the program one for the host.
+        program = deserialize_and_load(code, inputs, outputs, devices[0].client, execution_devices=devices)
     except Exception:  # Whatever the cause, compiling again mends it.
         return None
     with contextlib.suppress(OSError):

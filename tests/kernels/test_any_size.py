@@ -91,7 +91,9 @@ def test_values_and_gradients_agree_with_the_other_forms(shape):
 @pytest.mark.parametrize("shape", CASES[1:5])
 def test_float32_agrees_with_float64(shape):
     inputs = case(*shape)[:3]
-    exact, rough = (KERNEL(*arguments(*inputs, dtype))[1] for dtype in ("float64", "float32"))
+    # A GPU would round float32 products to ten bits.
+    with jax.default_matmul_precision("highest"):
+        exact, rough = (KERNEL(*arguments(*inputs, dtype))[1] for dtype in ("float64", "float32"))
     assert 0 < abs(rough.value - exact.value) < ROUGH_ERROR * abs(exact.value)
     for ours, theirs in zip(rough.gradient, exact.gradient, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-2)

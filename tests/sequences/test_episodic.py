@@ -140,7 +140,9 @@ def test_absrel_takes_an_empty_sequence_as_missing_and_respects_fixed_lengths():
     tree = jp.fit(CODONS, TREE, se="none").tree
     padded = jp.selection(rows | {"Hsa_Human": "-" * 390}, tree, "aBSREL", fix_branches=True)
     del rows["Hsa_Human"]
-    assert padded.branches == jp.selection(rows, tree, "aBSREL", fix_branches=True).branches
+    expected = jp.selection(rows, tree, "aBSREL", fix_branches=True).branches
+    # A GPU sums in no fixed order.
+    assert list(padded.branches) == [pytest.approx(each, rel=1e-4, abs=1e-6) for each in expected]
     assert [each["branch"] for each in padded.branches if each["merged"]] == ["Hla_gibbon"]
     assert padded.alternative.tree_length == pytest.approx(np.nansum(tree.lengths) - tree.lengths[0])
 

@@ -163,8 +163,8 @@ class Evaluation(NamedTuple):
     gradient: Process
 
 
-def evaluating(precision: str) -> Callable[[Workspace, tuple], tuple[Workspace, Evaluation]]:
-    """Build the kernel. The workspace sets its precision, whose name tells the two programs apart."""
+def evaluating() -> Callable[[Workspace, tuple], tuple[Workspace, Evaluation]]:
+    """Build the kernel."""
     return lambda workspace, arguments: evaluate(workspace, *arguments)
 
 

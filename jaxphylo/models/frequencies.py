@@ -7,6 +7,7 @@ from jaxphylo.core.errors import InputError
 from jaxphylo.core.observations import Observations
 from jaxphylo.core.states import BASE_SETS, StateSpace
 from jaxphylo.models.codon import codons
+from jaxphylo.models.model import Model
 from jaxphylo.models.nucleotide import BASES
 from jaxphylo.models.rate_model import RateModel
 
@@ -20,6 +21,13 @@ def equal_frequencies(space: StateSpace) -> Float[np.ndarray, " states"]:
 def default_frequencies(model: RateModel) -> Float[np.ndarray, " counted_states"]:
     """Return the frequencies to use where there are no data: the model's own, else equal ones."""
     return equal_frequencies(model.counted_space) if model.frequencies is None else model.frequencies
+
+
+def frequencies_without_data(model: Model, remedy: str) -> Float[np.ndarray, " counted_states"] | None:
+    """Return the frequencies that a model asks for, or None for its own. Refuse those that need data."""
+    if model.freqs not in (None, "equal", "model"):
+        raise InputError(f"The frequencies asked for ({model.freqs}) are counted in real data. {remedy}")
+    return equal_frequencies(model.rate_model.counted_space) if model.freqs == "equal" else None
 
 
 def count_frequencies(scheme: str, space: StateSpace, data: Observations) -> Float[np.ndarray, " states"]:

@@ -59,6 +59,16 @@ def signature(arguments: PyTree) -> tuple[PyTreeDef, Hashable]:
     return structure, tuple((leaf.shape, leaf.dtype.str) for leaf in leaves)
 
 
+def _key(
+    build: Callable[..., Callable],
+    settings: tuple,
+    arguments: PyTree,
+    workspace: PyTree[jax.ShapeDtypeStruct] = None,
+) -> tuple[Callable[..., Callable], tuple, tuple[PyTreeDef, Hashable]]:
+    """Return what tells one program from another, in this process and in the cache."""
+    return build, settings, signature((workspace, arguments))
+
+
 def compiled(
     build: Callable[..., Callable],
     settings: tuple,
@@ -74,7 +84,7 @@ def compiled(
     With the shapes of a `workspace`, the function takes one before its arguments, and returns it likewise.
     At `level` 0 the machine code is not optimised, and takes a third of the time to compile.
     """
-    key = (build, settings, signature(arguments))
+    key = _key(build, settings, arguments, workspace)
     if key not in _programs:
         with _clock.compiling(), _turns.setdefault(key, threading.Lock()):
             if key not in _programs:
@@ -99,7 +109,7 @@ class Program:
         self._turn = _all_devices if devices > 1 else contextlib.nullcontext()
         self._devices = (backend.host_devices() if on_host else jax.local_devices())[:devices]
         self._on_host, self._level = on_host, level
-        self._path = program_cache.cache_path(build, settings, signature(arguments))
+        self._path = program_cache.cache_path(*_key(build, settings, arguments, workspace))
         with backend.own_settings():
             self._loaded = self._path and program_cache.load(self._path, self._devices)
         self._executable = self._loaded or self._compile(arguments)
@@ -147,11 +157,11 @@ class Program:
 
 def is_begun(build: Callable[..., Callable], settings: tuple, arguments: PyTree) -> bool:
     """Tell whether this process has started to compile or load a program."""
-    return (build, settings, signature(arguments)) in _turns
+    return _key(build, settings, arguments) in _turns
 
 
 def is_compiled(build: Callable[..., Callable], settings: tuple, arguments: PyTree) -> bool:
-    key = (build, settings, signature(arguments))
+    key = _key(build, settings, arguments)
     return key in _programs or os.path.exists(program_cache.cache_path(*key) or "")
 
 

@@ -197,7 +197,7 @@ class SharedKernel:
     def _kernel(self, precision: str) -> Program:
         arguments = (self._bound.no_gradient, self._slots, self._parts[0], np.int32(1))
         shapes = any_size.workspace_shapes(self._capacity, precision)
-        return compiled(any_size.evaluating, (precision,), arguments, workspace=shapes)
+        return compiled(any_size.evaluating, (), arguments, workspace=shapes)
 
     def _optimise(self, settings: Settings, cancelled: Event) -> Optimum:
         (exact, model, step), bound = self._programs, self._bound

@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxphylo.core.errors import InputError
 from jaxphylo.models.catalogue import ModelChoice
-from jaxphylo.models.frequencies import default_frequencies, equal_frequencies
-from jaxphylo.models.model import Model
+from jaxphylo.models.frequencies import default_frequencies, frequencies_without_data
 from jaxphylo.models.process import BoundModel
 from jaxphylo.options.declaring import takes
 from jaxphylo.options.sequences import PathOptions
@@ -41,7 +39,8 @@ def shortest_paths(through: str, options: Options) -> dict[tuple[str, ...], floa
         )
     at_one = {"omega", "kappa", *model.rate_model.parameters}
     ones = {name: 1.0 for name in model.estimated if name in at_one}
-    bound = BoundModel(model, _frequencies(model))
+    asked = frequencies_without_data(model, "paths has none: drop them from the model, or use +FQ.")
+    bound = BoundModel(model, default_frequencies(model.rate_model) if asked is None else asked)
     point = model.start(ones | dict(options.fixed))
     rates, frequencies = bound.scaled_rates(point), np.asarray(bound.at(point).process.frequencies)
     # Each route with the place in `through` that it has reached. A longer way to the same point is of no use.
@@ -64,13 +63,3 @@ def shortest_paths(through: str, options: Options) -> dict[tuple[str, ...], floa
         raise InputError(f"{options.name} has no route through {through} that visits no other amino acid.")
     ranked, total = sorted(ended, key=ended.__getitem__, reverse=True), sum(ended.values())
     return {tuple(model.space.states[s] for s in route): float(ended[route] / total) for route in ranked}
-
-
-def _frequencies(model: Model) -> Float[np.ndarray, " counted_states"]:
-    if model.freqs == "equal":
-        return equal_frequencies(model.rate_model.counted_space)
-    if model.freqs not in (None, "model"):
-        raise InputError(
-            "paths has no data from which to take frequencies. Drop them from the model, or use +FQ."
-        )
-    return default_frequencies(model.rate_model)

@@ -16,7 +16,7 @@ from jaxphylo.core.status import Record
 from jaxphylo.core.tree import Tree
 from jaxphylo.io.convert import AlignmentLike, as_alignment, as_tree
 from jaxphylo.io.proteins import ProteinLike, as_protein
-from jaxphylo.models.frequencies import equal_frequencies
+from jaxphylo.models.frequencies import frequencies_without_data
 from jaxphylo.models.rate_model import BuiltIn
 from jaxphylo.options.simulation import RecipeOptions
 from jaxphylo.sequences.options import Options
@@ -114,10 +114,7 @@ class Recipe(RecipeOptions):
             return choose_frequencies(alignment, self._encoded(alignment), self.options)[1]
         if isinstance(self.options.freqs, tuple):
             return np.array(self.options.freqs)
-        model = self.options.substitution
-        if model.freqs not in (None, "equal", "model"):
-            raise InputError(f"--freqs {model.freqs} is counted in real data. Add --freqs-from ALIGNMENT.")
-        return equal_frequencies(model.rate_model.counted_space) if model.freqs == "equal" else None
+        return frequencies_without_data(self.options.substitution, "Add --freqs-from ALIGNMENT.")
 
     def _encoded(self, alignment: Alignment) -> Observations:
         return encode(alignment, self.options.substitution.space, code=self.code, mask_stops=self.mask_stops)

@@ -73,9 +73,9 @@ class Analysis:
         check_keys(given, (*names, *self.extra), "[options]")
         check_flags({key: value for key, value in given.items() if key != "tree"}, self.extra)
         self.values = self.extra | {key: value for key, value in given.items() if key in self.extra}
-        self.options = self._options({key: value for key, value in given.items() if key not in self.extra})
-        used = {*self.extra, *(each.name for each in fields(self.used or self.option_class))}
-        self.ignored = [key for key in given if key not in used]
+        used = {each.name for each in fields(self.used or self.option_class)} - set(self.extra)
+        self.options = self._options({key: value for key, value in given.items() if key in used})
+        self.ignored = [key for key in given if key not in used and key not in self.extra]
 
     def _options(self, values: TomlTable) -> Any:
         return self.option_class(**values)
@@ -275,8 +275,7 @@ class Paths(Analysis):
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         yield []
-        # A stored sweep may have options that paths does not use.
-        found = shortest_paths(str(self.values["through"]), replace(self.options, freqs=None))
+        found = shortest_paths(str(self.values["through"]), self.options)
         return [{"name": " ".join(path), "status": "converged", "share": p} for path, p in found.items()]
 
 

@@ -99,6 +99,13 @@ def test_float32_agrees_with_float64(shape):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-2)
 
 
+def test_the_float32_kernel_multiplies_no_matrices_in_float64():
+    program = KERNEL.lower(*arguments(*case(*CASES[1])[:3], "float32")).as_text()
+    products = re.findall(r"dot_general.*-> tensor<(.*)>", program)
+    # The one in float64 sums the patterns.
+    assert len(products) > 5 and [each for each in products if not each.endswith("f32")] == ["f64"]
+
+
 def test_float32_has_no_value_where_squaring_would_spoil_it():
     process, *others = case(*CASES[1])[:3]
     saturated = process._replace(omegas=process.omegas * [1, 1, 1e5])

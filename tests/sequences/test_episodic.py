@@ -12,6 +12,7 @@ from jaxphylo.core.matching import match_tree
 from jaxphylo.inference.hypotheses import Reference
 from jaxphylo.io.convert import as_tree
 from jaxphylo.report.plots.figure import png
+from jaxphylo.runtime.backend import on_accelerator
 from jaxphylo.sequences.foreground import species_branches
 from jaxphylo.sequences.selection import tests
 
@@ -141,12 +142,11 @@ def test_absrel_takes_an_empty_sequence_as_missing_and_respects_fixed_lengths():
     padded = jp.selection(rows | {"Hsa_Human": "-" * 390}, tree, "aBSREL", fix_branches=True)
     del rows["Hsa_Human"]
     expected = jp.selection(rows, tree, "aBSREL", fix_branches=True).branches
+    # A GPU sums in no fixed order.
+    rounding = {"rel": 1e-4, "abs": 1e-6} if on_accelerator() else {"rel": 0, "abs": 0}
     for ours, theirs in zip(padded.branches, expected, strict=True):
         for key, value in theirs.items():
-            # A GPU sums in no fixed order.
-            assert ours[key] == (
-                pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
-            )
+            assert ours[key] == (pytest.approx(value, **rounding) if isinstance(value, float) else value)
     assert [each["branch"] for each in padded.branches if each["merged"]] == ["Hla_gibbon"]
     assert padded.alternative.tree_length == pytest.approx(np.nansum(tree.lengths) - tree.lengths[0])
 

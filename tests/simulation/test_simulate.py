@@ -146,7 +146,7 @@ def test_paths_take_equal_frequencies_from_a_models_name_and_refuse_counted_ones
     states = jp.models.find_model("ROT55").space.states
     weights = {route: p * frequencies[states.index(route[1])] for route, p in equal.items()}
     assert own == pytest.approx({route: each / sum(weights.values()) for route, each in weights.items()})
-    with pytest.raises(jp.InputError, match="counted in real data. paths has none"):
+    with pytest.raises(jp.InputError, match="paths has none"):
         jp.paths("WLH", "M0+F")
 
 

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from short_globins import SHORT_GLOBINS
 
 import jaxphylo as jp
 from jaxphylo.io.structures import pdb_text
@@ -47,6 +48,8 @@ def test_one_bad_protein_among_many_is_a_record_and_the_rest_finish(jaxphylo, tm
 
 
 def test_distances_may_be_run_again_but_overwrite_nothing_else(jaxphylo, tmp_path):
+    for name, protein in zip(FILES, SHORT_GLOBINS.values(), strict=False):
+        (tmp_path / name).write_text(pdb_text(protein))
     command = ("distances", *FILES, "--model", "CS2012", "--json", "--out", "out")
     first = jaxphylo(*command)
     record = json.loads(first.stdout)

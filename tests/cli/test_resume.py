@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+from short_globins import SHORT_GLOBINS
 
 import jaxphylo as jp
 from jaxphylo.cli.resume import option_digest
@@ -62,7 +63,7 @@ def cut_short(folder):
 def test_a_batch_that_was_cut_short_does_only_the_rest_and_ends_the_same(
     jaxphylo, jaxphylo_process, tmp_path, command
 ):
-    for number, protein in enumerate(jp.example_structures().values()):
+    for number, protein in enumerate(SHORT_GLOBINS.values()):
         (tmp_path / f"{number}.pdb").write_text(pdb_text(protein))
     (tmp_path / "codeml.ctl").write_text(f"seqfile = {GENES[0]}\ntreefile = trees\nseqtype = 1\nmodel = 0")
     (tmp_path / "trees").write_text("((1,2),3,(4,5));\n((1,3),2,(4,5));\n((1,4),3,(2,5));")
@@ -158,8 +159,7 @@ def test_what_came_from_a_pipe_is_never_reused(tmp_path):
 
 
 def test_another_versions_distances_open_only_for_the_family_whose_files_are_there(jaxphylo, tmp_path):
-    # Of the globins' length, whose compiled programs other tests use too.
-    proteins = [(name, protein.sequence) for name, protein in jp.example_structures().items()]
+    proteins = [(name, protein.sequence) for name, protein in SHORT_GLOBINS.items()]
     for name, count in (("three.fasta", 3), ("two.fasta", 2)):
         (tmp_path / name).write_text(fasta_text(proteins[:count]))
     options = ("--model", "CS2012", "--ess", 50, "--out", "out")

@@ -134,10 +134,11 @@ def test_steps_between_rotations_are_reversible_and_have_the_uniform_density():
     random = np.random.default_rng(0)
     turns = Rotation.random(20_000, rng=random)
     points = turns.as_quat(scalar_first=True)
-    assert rotation_matrix(points) == pytest.approx(turns.as_matrix())
+    close = partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-12)
+    close(rotation_matrix(points), turns.as_matrix())
     steps = step_between(points[0], points)
-    assert rotation_matrix(displace(points[0], steps)) == pytest.approx(turns.as_matrix())
-    assert displace(displace(points, steps), -steps) == pytest.approx(points)
+    close(rotation_matrix(displace(points[0], steps)), turns.as_matrix())
+    close(displace(displace(points, steps), -steps), points)
     # The density integrates to 8π² over all steps, so this estimates the volume of a ball.
     inside = np.linalg.norm(steps, axis=1) < 3
     assert np.mean(inside * np.exp(-log_volume(steps))) * 8 * np.pi**2 == pytest.approx(36 * np.pi, rel=0.03)

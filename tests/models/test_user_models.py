@@ -9,6 +9,7 @@ from scipy.linalg import expm
 
 import jaxphylo as jp
 from jaxphylo.io.trees import parse_newick
+from jaxphylo.models.codon import DOUBLE, with_double_changes
 
 GLOBIN, TREE = jp.example("globin")
 BASES, CODONS = list("ACGT"), jp.models.codons()
@@ -51,6 +52,21 @@ def test_k80_gives_kimuras_distance():
     assert ratio.low < ratio.estimate == pytest.approx(2 * transitions / transversions, rel=3e-3)
 
 
+def test_a_codon_function_takes_double_changes_as_m0_does():
+    fixed = {DOUBLE: 0.3}
+    own, built_in = (
+        jp.fit(GLOBIN, TREE, with_double_changes(model), fix=fixed, se="none")
+        for model in (OWN_M0, jp.models.find_model("M0").rate_model)
+    )
+    assert own.lnL == pytest.approx(built_in.lnL, abs=1e-3) and own.lnL > jp.fit(GLOBIN, TREE).lnL + 1
+
+
+@pytest.mark.slow
+def test_a_codon_function_is_m0_in_the_second_test():
+    ours, theirs = (jp.selection(GLOBIN, TREE, model=each) for each in (OWN_M0, None))
+    assert ours.robust.statistic == pytest.approx(theirs.robust.statistic, abs=0.1)
+
+
 def test_a_codon_function_is_m0_in_fits_batches_tests_and_ancestors():
     built_in = jp.fit(GLOBIN, TREE)
     own, proteins, failed = jp.fit_many([GLOBIN, GLOBIN.translate(), {"a": "ATG"}], TREE, OWN_M0)
@@ -58,9 +74,8 @@ def test_a_codon_function_is_m0_in_fits_batches_tests_and_ancestors():
         (built_in.lnL, built_in.dS, built_in.parameters["omega"].high), rel=1e-3
     )
     assert (proteins.status, proteins.to_row()["w"], failed.status) == ("undetermined", None, "failed")
-    ours, theirs = (jp.selection(GLOBIN, TREE, model=each) for each in (OWN_M0, None))
+    ours, theirs = (jp.selection(GLOBIN, TREE, model=each, robust=False) for each in (OWN_M0, None))
     assert (ours.alternative.model, ours.statistic) == ("mine+M2a", pytest.approx(theirs.statistic, abs=2e-3))
-    assert ours.robust.statistic == pytest.approx(theirs.robust.statistic, abs=0.1)
     assert ours.sites.probability == pytest.approx(theirs.sites.probability, abs=2e-3)
     assert jp.ancestors(GLOBIN, TREE, OWN_M0).sequences == jp.ancestors(GLOBIN, TREE).sequences
 

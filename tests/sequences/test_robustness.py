@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,15 +10,17 @@ import pytest
 import jaxphylo as jp
 from jaxphylo.core.estimates import Stretch
 from jaxphylo.io.convert import as_tree
-from jaxphylo.models.codon import with_double_changes
+from jaxphylo.models.codon import DOUBLE, with_double_changes
 from jaxphylo.report.plots.figure import png
 from jaxphylo.runtime.scheduler import run
 from jaxphylo.sequences.fitting.gene_fits import GeneFits
 from jaxphylo.sequences.options import Options
-from jaxphylo.sequences.selection import masking
-from jaxphylo.sequences.selection.verdicts import Robust, weakens
+from jaxphylo.sequences.selection import masking, robustness, tests
+from jaxphylo.sequences.selection.outcome import Outcome
+from jaxphylo.sequences.selection.verdicts import DOUBLE_CHANGES, RATE_VARIATION, WEAK, Robust, weakens
 
 TREE = "(((a:0.1,b:0.1):0.15,c:0.2):0.1,(d:0.2,e:0.2):0.1,(f:0.2,g:0.2):0.1);"
+FIVE = "((a:0.1,b:0.1):0.15,c:0.3,(d:0.2,e:0.2):0.1);"
 NEUTRAL = {"p0": 0.8, "omega0": 0.1}
 
 
@@ -98,6 +101,42 @@ def test_rate_variation_is_named_as_the_cause_of_a_rejection():
     assert (found.verdict, found.robust.explanation) == ("not robust", "rate variation")
 
 
+@pytest.mark.parametrize(
+    ("supported", "with_doubles", "with_both", "explanation"),
+    [
+        ([RATE_VARIATION, DOUBLE_CHANGES], 0.5, 0.6, "double changes"),
+        ([RATE_VARIATION, DOUBLE_CHANGES], 2e-6, 0.6, "rate variation"),
+        ([RATE_VARIATION, DOUBLE_CHANGES], 1e-3, 0.6, "rate variation and double changes"),
+        ([RATE_VARIATION], None, 0.6, "rate variation"),
+        ([], None, 0.6, WEAK),
+        ([RATE_VARIATION], None, 0.04, ""),
+    ],
+)
+def test_a_cause_is_named_if_the_null_needs_it_and_it_weakens_the_rejection(
+    monkeypatch, supported, with_doubles, with_both, explanation
+):
+    def answer(value):
+        yield []
+        return value
+
+    def outcome(p):
+        return Outcome(None, None, 1.0, p, "")
+
+    def run_test(fits, options, earlier):
+        model = options.alternative.substitution
+        assert DOUBLE in model.layout.parameters
+        return answer(outcome(with_both if model.rates.classes > 1 else with_doubles))
+
+    monkeypatch.setattr(robustness, "run_test", run_test)
+    monkeypatch.setattr(robustness, "finding", lambda *_: "selection")
+    monkeypatch.setattr(robustness, "misaligned_stretches", lambda _: answer(()))
+    monkeypatch.setattr(robustness, "_supported_causes", lambda *_: answer(supported))
+    fits = Mock(alignment=jp.example()[0], one_ratio=answer)
+    found = run(robustness.retest(fits, tests.TestOptions(), outcome(1e-6))).robust
+    assert (found.p, found.explanation) == (with_both, explanation)
+
+
+@pytest.mark.slow
 def test_rates_that_vary_are_not_named_if_double_changes_made_the_rejection():
     rows = simulated("MG94-2H+M1a+G8", 200, delta=4, alpha=1.5, p0=0.5)
     found = jp.selection(rows, TREE, foreground="c")
@@ -111,7 +150,8 @@ def test_a_step_weakens_a_rejection_if_it_ends_it_or_raises_p_tenfold():
 
 
 def test_true_selection_survives_beside_a_masked_stretch():
-    found = jp.selection(shifted(simulated("M2a", p1=0.08, omega2=8), "c", 41, 60), TREE)
+    rows = simulated("M2a", 100, FIVE, p1=0.08, omega2=8)
+    found = jp.selection(shifted(rows, "c", 41, 60), FIVE)
     assert (found.verdict, found.robust.explanation, len(found.robust.masked)) == ("selection", "", 1)
     assert found.q == max(found.p, found.robust.p)
 
@@ -169,6 +209,17 @@ def test_busteds_second_test_reaches_the_optima_of_a_fresh_one():
     assert found.robust.statistic == pytest.approx(richer.statistic, abs=0.1)
 
 
+def test_the_verdict_names_its_branch_if_another_was_strongest_before_masking():
+    tree, values = "(a:0.1,b:0.15,(c:0.15,d:0.5):0.1);", {"omega": 0.05, "omega_1": 0.5}
+    (made,) = jp.simulate("branch", tree=tree, sites=200, parameters=values, foreground="d", seed=1)
+    rows = shifted(dict(zip(made.alignment.names, made.alignment.rows, strict=True)), "a", 21, 48)
+    found = jp.selection(rows, tree, "branch", each_branch=True)
+    assert (found.foreground, found.verdict) == ("stem:c,d", "omega differs")
+    assert "rests on the branch d" in found.message
+    assert min(found.branches, key=lambda each: each["q"])["branch"] == "d"
+
+
+@pytest.mark.slow
 def test_the_verdict_names_its_branch_if_the_strongest_was_misaligned():
     tree = "(a:0.15,b:0.15,(c:0.15,d:0.5):0.1);"
     values = {"p0": 0.75, "p1": 0.1, "omega0": 0.05, "omega2": 25}

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from short_globins import SHORT_GLOBINS
 
 import jaxphylo as jp
 from jaxphylo.inference.mcmc import sampler
@@ -18,6 +19,7 @@ from jaxphylo.simulation.structures import descendant, equilibrium_protein
 
 GLOBINS = jp.example_structures()
 ALPHA, BETA, WORM = (GLOBINS[name] for name in ("human_alpha", "human_beta", "earthworm_a"))
+SHORT_PAIR = SHORT_GLOBINS["human_alpha"], SHORT_GLOBINS["human_beta"]
 TURN = Rotation.from_rotvec([1.0, -2.0, 0.5]).as_matrix()
 RATES = {"lambda": 0.03, "mu": 0.031, "sigma2": 0.7, "theta": 0.005}
 align, log_posterior = (partial(each, model="CS2012") for each in (jp.align, jp.log_posterior))
@@ -81,13 +83,13 @@ def test_two_good_superpositions_divide_the_draws_wherever_the_chains_start():
         assert found.match_probabilities[12, [12, 36]] == pytest.approx([0.5, 0.5], abs=0.15)
 
 
-def test_fixed_rates_stay_fixed_and_priors_are_obeyed(result):
+def test_fixed_rates_stay_fixed_and_priors_are_obeyed():
     for fix in (
         {"lambda": 0.02},
         {"mu": 0.02, "theta": 0.004},
         {"t": 1, "lambda": 0.02, "mu": 0.021, "sigma2": 1},
     ):
-        found = align(ALPHA, BETA, fix=fix)
+        found = align(*SHORT_PAIR, fix=fix)
         assert found.status == "converged"
         assert {
             name: each.mean for name, each in found.parameters.items() if name in fix and each.fixed
@@ -98,11 +100,11 @@ def test_fixed_rates_stay_fixed_and_priors_are_obeyed(result):
 
 def test_the_posterior_with_one_free_rate_agrees_with_quadrature():
     options = {"sequence_only": True, "fix": {"lambda": 0.03, "mu": 0.0302}}
-    function, params = log_posterior(ALPHA, BETA, **options)
-    grid = params["log_t"] + np.linspace(-1, 1, 41)
+    function, params = log_posterior(*SHORT_PAIR, **options)
+    grid = params["log_t"] + np.linspace(-1.5, 1.5, 41)
     values = jax.jit(jax.vmap(lambda log_t: function({"log_t": log_t})))(grid)
     expected = np.average(np.exp(grid), weights=np.exp(values - values.max()))
-    assert align(ALPHA, BETA, ess=2000, **options).parameters["t"].mean == pytest.approx(expected, rel=0.012)
+    assert align(*SHORT_PAIR, ess=4000, **options).parameters["t"].mean == pytest.approx(expected, rel=0.012)
 
 
 def test_the_log_posterior_is_a_pure_function_that_starts_at_its_mode(result):
@@ -196,7 +198,7 @@ def test_a_pair_that_fails_leaves_a_record_and_the_others_finish():
 
 def test_a_run_that_is_cut_short_is_not_converged(monkeypatch):
     monkeypatch.setattr(sampler, "PATIENCE", 1)
-    assert align(ALPHA, BETA, ess=1000).status == "not_converged"
+    assert align(*SHORT_PAIR, ess=1000).status == "not_converged"
 
 
 @pytest.mark.slow

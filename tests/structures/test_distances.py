@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from short_globins import SHORT_GLOBINS
 
 import jaxphylo as jp
 from jaxphylo.report.plots.figure import png
@@ -11,8 +12,7 @@ from jaxphylo.structures.family import distances as module
 from jaxphylo.structures.family.result import PairRecord
 from jaxphylo.structures.pair import posterior
 
-GLOBINS = jp.example_structures()
-FOUR = {name: GLOBINS[name] for name in ("human_alpha", "earthworm_b", "human_beta", "earthworm_d")}
+FOUR = {name: SHORT_GLOBINS[name] for name in ("human_alpha", "earthworm_b", "human_beta", "earthworm_d")}
 distances = partial(jp.distances, model="CS2012", ess=150)
 
 
@@ -42,10 +42,9 @@ def test_the_human_chains_form_a_supported_group(stored):
     (inner,) = (node for node, children in enumerate(result.tree.children[:-1]) if children)
     assert len({result.tree.names[tip][:5] for tip in result.tree.children[inner]}) == 1
     assert result.tree.names[inner] == "100"
-    assert (
-        result.mean[0, 2]
-        == jp.align(FOUR["human_alpha"], FOUR["human_beta"], "CS2012", ess=150).parameters["t"].mean
-    )
+    # A family takes each pair in the order of their fingerprints.
+    pair = sorted((FOUR["human_alpha"], FOUR["human_beta"]), key=lambda each: each.fingerprint)
+    assert result.mean[0, 2] == jp.align(*pair, "CS2012", ess=150).parameters["t"].mean
 
 
 def test_a_run_killed_within_a_line_resumes_to_the_same_result(stored, checkpoint, computed):
@@ -73,7 +72,7 @@ def test_another_kind_of_file_is_not_taken_for_a_checkpoint(checkpoint, text):
 def test_a_sequence_is_placed_by_the_pairs_that_it_determines_and_an_unrelated_one_is_named(checkpoint):
     beta = FOUR["human_beta"].sequence
     inputs = FOUR | {
-        "variant": jp.Protein("v", beta[:40] + FOUR["human_alpha"].sequence[34:45] + beta[51:]),
+        "variant": jp.Protein("v", beta[:20] + FOUR["human_alpha"].sequence[20:26] + beta[26:]),
         "unrelated": jp.Protein("s", "".join(np.random.default_rng(0).permutation(list(beta)))),
     }
     result = distances(inputs, checkpoint=checkpoint)

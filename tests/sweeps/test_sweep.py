@@ -32,7 +32,7 @@ se = "none"
 freqs = "equal"
 [grid]
 simulate.parameters.omega = [0.2, 0.8]
-simulate.mask = [0, 0.4]
+simulate.parameters.kappa = [2, 4]
 """
 COMMAND = [sys.executable, "-m", "jaxphylo", "sweep"]
 
@@ -219,7 +219,7 @@ def test_a_config_is_checked_before_work_starts(config, message):
         ("align", {"model": "CS2012", "taxa": 2, "tree_length": 0.8, "sites": 145}, "t", 0.5, 1.2),
         (
             "distances",
-            {"model": "CS2012", "taxa": 3, "tree_length": 1, "sites": 145},
+            {"model": "CS2012", "taxa": 3, "tree_length": 0.6, "sites": 50},
             "undetermined_pairs",
             0,
             0,

@@ -20,6 +20,7 @@ from jaxphylo.kernels.loops import add_rows, repeat, rows_from, set_rows, take
 from jaxphylo.kernels.process import MOST_SHARED_OMEGAS, OmegaMap, Process, with_omega
 from jaxphylo.kernels.pruning import Pool, at_root, first_row, leave_root, pass_down, pass_up
 from jaxphylo.kernels.schedule import TILE, Patterns
+from jaxphylo.kernels.sparse import Sparsity, find_sparsity
 from jaxphylo.kernels.transitions import (
     FEW_TERMS,
     TERMS,
@@ -179,12 +180,15 @@ def evaluate(
     process, slots, patterns = _as_type((process, slots, patterns), workspace.transitions.dtype)
     branches, rate_classes = jnp.moveaxis(slots.sources, 1, 0)
     longest = (take(process.times, branches) * take(process.site_rates, rate_classes)).max(1)
-    workspace, powers = _fill_transitions(workspace, process, slots, longest)
+    sparsity = find_sparsity(process.rates)
+    workspace, powers = _fill_transitions(workspace, process, slots, longest, sparsity)
     workspace, by_pattern = _prune_classes(workspace, process, slots, patterns)
     workspace, gradient = _differentiate_classes(
         workspace, process, slots, patterns, by_pattern, with_gradient
     )
-    gradient = _differentiate_transitions(gradient, workspace, process, slots, longest, powers, with_gradient)
+    gradient = _differentiate_transitions(
+        gradient, workspace, process, slots, longest, sparsity, powers, with_gradient
+    )
     by_pattern, gradient = _as_type((by_pattern, gradient), given)
     return workspace, Evaluation(jnp.where(counts > 0, by_pattern, 0) @ counts, by_pattern, gradient)
 
@@ -225,14 +229,18 @@ def _chunk(
 
 
 def _fill_transitions(
-    workspace: Workspace, process: Process, slots: Slots, longest: Float[Array, " chunks"]
+    workspace: Workspace,
+    process: Process,
+    slots: Slots,
+    longest: Float[Array, " chunks"],
+    sparsity: Sparsity | None,
 ) -> tuple[Workspace, Powers]:
     """Compute every slot's matrix and clear its gradient. Also return the powers of the last ω's matrix."""
 
     def one_omega(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         jump, fastest = _uniformised(process.rates, take(process.omegas, index), slots)
         first, end, terms = _extent(index, fastest, process, slots, longest)
-        powers, weight = fill_powers(carry[2], jump, terms), take(process.part_weights, index)
+        powers, weight = fill_powers(carry[2], jump, terms, sparsity), take(process.part_weights, index)
 
         def one_chunk(chunk: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             matrices = _chunk(powers, process.times, process.site_rates, weight, fastest, slots, chunk)
@@ -338,6 +346,7 @@ def _differentiate_transitions(
     process: Process,
     slots: Slots,
     longest: Float[Array, " chunks"],
+    sparsity: Sparsity | None,
     last_powers: Powers,
     wanted: Array,
 ) -> Process:
@@ -349,7 +358,7 @@ def _differentiate_transitions(
         jump, from_jump, fastest = jax.vjp(partial(_uniformised, slots=slots), *inputs, has_aux=True)
         first, end, terms = _extent(index, fastest, process, slots, longest)
         powers, weight = (
-            fill_powers(powers, jump, jnp.where(done > 0, terms, 0)),
+            fill_powers(powers, jump, jnp.where(done > 0, terms, 0), sparsity),
             take(process.part_weights, index),
         )
 
@@ -364,7 +373,7 @@ def _differentiate_transitions(
 
         start = (jnp.zeros_like(powers), total.times, total.site_rates, jnp.zeros_like(weight))
         by_powers, by_times, by_site_rates, by_weight = lax.fori_loop(first, end, one_chunk, start)
-        by_rates, by_omega = from_jump(pull_back_powers(jump, powers, by_powers, terms))
+        by_rates, by_omega = from_jump(pull_back_powers(jump, by_powers, terms, sparsity))
         total = total._replace(
             rates=total.rates + by_rates,
             omegas=add_rows(jnp.asarray(total.omegas), index, by_omega),

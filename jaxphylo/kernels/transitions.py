@@ -17,6 +17,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxphylo.kernels.loops import Carry, choose, longest, matmul_transposed, repeat, rows_from, set_rows
+from jaxphylo.kernels.sparse import Multiply, Sparsity, repeat_with_products
 from jaxphylo.runtime import backend
 
 # A Q that serves few times does better with fewer terms and more halvings.
@@ -69,40 +70,47 @@ def terms_needed(largest_mean: Float[Array, ""], most: int) -> Int[Array, ""]:
     return 1 + (largest_mean > np.array(limits, largest_mean.dtype)).sum(dtype=np.int32)
 
 
-def fill_powers(powers: Powers, jump: Matrix, terms: Int[Array, ""] | int) -> Powers:
+def fill_powers(
+    powers: Powers, jump: Matrix, terms: Int[Array, ""] | int, sparsity: Sparsity | None = None
+) -> Powers:
     """Write R⁰, R¹ and so on over the first `terms` of these matrices."""
 
-    def step(term: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(times_jump: Multiply, term: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         powers, power = carry
-        return set_rows(powers, term, power[None]), power @ jump
+        return set_rows(powers, term, power[None]), times_jump(power)
 
-    return lax.fori_loop(0, terms, step, (powers, jnp.eye(len(jump), dtype=jump.dtype)))[0]
+    start = (powers, jnp.eye(len(jump), dtype=jump.dtype))
+    return repeat_with_products(terms, step, start, [jump], sparsity)[0]
 
 
-def pull_back_powers(jump: Matrix, powers: Powers, by_powers: Powers, terms: Int[Array, ""] | int) -> Matrix:
-    """Turn a gradient in the first `terms` powers into one in R."""
+def pull_back_powers(
+    jump: Matrix, by_powers: Powers, terms: Int[Array, ""] | int, sparsity: Sparsity | None = None
+) -> Matrix:
+    """Turn a gradient in the first `terms` powers into one in R, even where R is zero.
 
-    def unwind(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        (higher, total), term = carry, terms - 2 - done
-        power, direct = (rows_from(each, term, 1)[0] for each in (powers, by_powers))
-        return direct + higher @ transposed, total + matmul_transposed(power, higher)
+    With Hₖ the whole gradient in Rᵏ, that is Σ Hₖ₊₁ (Rᵏ)ᵀ. Its transpose is summed by Horner's rule, so that
+    every product has R or Rᵀ on its left.
+    """
 
-    transposed, highest = lax.optimization_barrier(jump.T), rows_from(by_powers, terms - 1, 1)[0]
-    return lax.fori_loop(0, terms - 1, unwind, (highest, jnp.zeros_like(jump)))[1]
+    def unwind(
+        times_jump: Multiply, times_transposed: Multiply, done: Array, carry: tuple[Array, Array]
+    ) -> tuple[Array, Array]:
+        (higher, total), direct = carry, rows_from(by_powers, terms - 2 - done, 1)[0]
+        return direct + times_transposed(higher), lax.optimization_barrier(higher.T) + times_jump(total)
+
+    start = (rows_from(by_powers, terms - 1, 1)[0], jnp.zeros_like(jump))
+    both = [jump, lax.optimization_barrier(jump.T)]
+    return repeat_with_products(terms - 1, unwind, start, both, sparsity)[1].T
 
 
 @jax.custom_vjp
 def _powers(jump: Matrix) -> Powers:
-    return _powers_forward(jump)[0]
-
-
-def _powers_forward(jump: Matrix) -> tuple[Powers, tuple[Matrix, Powers]]:
-    powers = fill_powers(jnp.zeros((TERMS, *jump.shape), jump.dtype), jump, TERMS)
-    return powers, (jump, powers)
+    return fill_powers(jnp.zeros((TERMS, *jump.shape), jump.dtype), jump, TERMS)
 
 
 _powers.defvjp(
-    _powers_forward, lambda saved, by_powers: (pull_back_powers(saved[0], saved[1], by_powers, TERMS),)
+    lambda jump: (_powers.fun(jump), jump),
+    lambda jump, by_powers: (pull_back_powers(jump, by_powers, TERMS),),
 )
 
 

@@ -63,7 +63,6 @@ def test_a_scan_has_one_q_for_each_branch_and_keeps_its_masked_alignment_when_re
         (tmp_path / f"{name}.fasta").write_text(jp.Alignment.from_rows(own).fasta())
     (tmp_path / "tree.nwk").write_text(tree.newick(labels=False))
     command = ("selection", "spoilt.fasta", "fewer.fasta", "--tree", "tree.nwk", "--each-branch", "--json")
-    command += ("--test", "branch")
     done, out = jaxphylo(*command, "--out", "out"), tmp_path / "out"
 
     def table(name):

@@ -89,8 +89,7 @@ def test_each_branch_is_tried_and_corrected():
 
 def test_a_bootstrap_is_seeded_and_agrees_with_the_reference():
     plain, first, again = (
-        jp.selection(CODONS.select([0, 2, 4, 6]), TREE, "branch", foreground="Mmu_rhesus", bootstrap=n)
-        for n in (0, 20, 20)
+        jp.selection(CODONS, TREE, "branch", foreground=MONKEYS, bootstrap=n) for n in (0, 20, 20)
     )
     assert first.p == again.p == pytest.approx(plain.p, abs=0.2)
     assert "20 data sets" in first.reference

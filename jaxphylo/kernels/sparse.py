@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.loops import Carry, take
+from jaxphylo.runtime import backend
 
 # A codon, and the nine that are one change from it.
 ROW_ENTRIES = 10
@@ -31,8 +32,8 @@ class Sparsity(NamedTuple):
 
 
 def find_sparsity(rates: Float[Reals, "states states"]) -> Sparsity | None:
-    """Find where these rates and the diagonal are, or return None for a matrix too small to gain by it."""
-    if len(rates) < FEWEST_STATES:
+    """Find where these rates and the diagonal are, or return None where sparse products gain nothing."""
+    if len(rates) < FEWEST_STATES or backend.on_accelerator():
         return None
     is_used = (rates != 0) | (rates.T != 0) | jnp.eye(len(rates), dtype=bool)
     _, columns = lax.top_k(is_used.astype(np.float32), ROW_ENTRIES)

@@ -47,11 +47,16 @@ Powers = Float[Array, "terms states states"]
 
 
 def transition_matrices(
-    rates: Matrix, times: Float[Array, " times"], fewest_halvings: ArrayLike = 0
+    rates: Matrix,
+    times: Float[Array, " times"],
+    fewest_halvings: ArrayLike = 0,
+    sparsity: Sparsity | None = None,
 ) -> Matrices:
     """Compute exp(Qt) for each t. The diagonal of `rates` is ignored."""
     jump, fastest = uniformise(rates)
-    return poisson_mixtures(_powers(jump), fastest * times, jnp.ones((), rates.dtype), fewest_halvings)
+    return poisson_mixtures(
+        _powers(jump, sparsity), fastest * times, jnp.ones((), rates.dtype), fewest_halvings
+    )
 
 
 def uniformise(rates: Matrix) -> tuple[Matrix, Float[Array, ""]]:
@@ -104,14 +109,16 @@ def pull_back_powers(
 
 
 @jax.custom_vjp
-def _powers(jump: Matrix) -> Powers:
-    return fill_powers(jnp.zeros((TERMS, *jump.shape), jump.dtype), jump, TERMS)
+def _powers(jump: Matrix, sparsity: Sparsity | None) -> Powers:
+    return fill_powers(jnp.zeros((TERMS, *jump.shape), jump.dtype), jump, TERMS, sparsity)
 
 
-_powers.defvjp(
-    lambda jump: (_powers.fun(jump), jump),
-    lambda jump, by_powers: (pull_back_powers(jump, by_powers, TERMS),),
-)
+def _powers_backward(saved: tuple[Matrix, Sparsity | None], by_powers: Powers) -> tuple[Matrix, None]:
+    jump, sparsity = saved
+    return pull_back_powers(jump, by_powers, TERMS, sparsity), None
+
+
+_powers.defvjp(lambda *inputs: (_powers.fun(*inputs), inputs), _powers_backward)
 
 
 @jax.custom_vjp

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.process import with_omega
+from jaxphylo.kernels.sparse import find_sparsity
 from jaxphylo.kernels.transitions import transition_matrices
 from jaxphylo.models.episodic import ADAPTIVE, LENGTHS
 
@@ -42,10 +43,11 @@ def branch_log_likelihood(point: Float[Array, "7"], branch: Branch, ends: Ends) 
     omegas, _, weights, mean = ADAPTIVE.function(params, jnp.zeros(0))
     assert weights is not None and mean is not None
     times = params[LENGTHS] / (branch.unit_rates[0] + branch.unit_rates[1] * mean) * branch.site_rates
+    sparsity = find_sparsity(branch.rates)
 
     def part(omega: Array) -> Array:
         rates = with_omega(branch.rates, branch.nonsynonymous, omega)
-        return transition_matrices(rates, times, branch.fewest_halvings)
+        return transition_matrices(rates, times, branch.fewest_halvings, sparsity)
 
     matrices = jnp.tensordot(weights, lax.map(part, omegas), 1)
     ratios = ((ends.above @ matrices) * ends.below).sum((0, 2))

@@ -8,6 +8,7 @@ from numpy.linalg import matrix_power
 import jaxphylo as jp
 from jaxphylo.kernels.sparse import find_sparsity
 from jaxphylo.kernels.transitions import fill_powers, pull_back_powers
+from jaxphylo.runtime.backend import on_accelerator
 
 RANDOM = np.random.default_rng(0)
 SINGLE = np.pad(jp.models.codons().differences == 1, (0, 3))
@@ -31,6 +32,7 @@ def with_one_more(row, column):
 FULL_ROW = SINGLE.sum(1).argmax()
 
 
+@pytest.mark.skipif(on_accelerator(), reason="an accelerator has only dense products")
 @pytest.mark.parametrize(
     ("pattern", "expected"),
     [

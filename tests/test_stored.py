@@ -123,7 +123,8 @@ def test_a_stored_test_of_m8_gets_back_the_p_that_the_betas_replaced(tmp_path):
 
 
 def test_a_sweep_that_has_begun_goes_on_though_a_new_one_would_be_refused(tmp_path, monkeypatch):
-    config = {"analysis": "paths", "options": {"through": "WLH", "gamma": 4}}
+    options = {"through": "FLI", "gamma": 4, "freqs": "f3x4", "fix": {"alpha": 0.5, "kappa": 3}}
+    config = {"analysis": "paths", "options": options}
     with pytest.raises(jp.InputError, match=r"options\.gamma"):
         jp.sweep(config, tmp_path)
     assert not list(tmp_path.iterdir())
@@ -131,7 +132,8 @@ def test_a_sweep_that_has_begun_goes_on_though_a_new_one_would_be_refused(tmp_pa
         earlier.setattr("jaxphylo.sweeps.analyses.Paths.used", None)
         with Sweep(Config.read(config)).kept_in(tmp_path):
             pass
-    assert sum(row["share"] for row in jp.sweep(config, tmp_path).rows) == pytest.approx(1)
+    expected = jp.paths("FLI", fix={"kappa": 3}).values()
+    assert [row["share"] for row in jp.sweep(config, tmp_path).rows] == pytest.approx(list(expected))
 
 
 def test_a_stored_test_of_branches_opens_without_their_table(tmp_path):

@@ -25,17 +25,21 @@ Multiply = Callable[[Float[Array, "states states"]], Float[Array, "states states
 
 
 class Sparsity(NamedTuple):
-    """If a matrix `is_sparse`, row i of it and of its transpose is zero outside `columns[i]`."""
+    """Whether a matrix is sparse, which is known only at run time.
+
+    If so, row i of it and of its transpose is zero outside `columns[i]`.
+    """
 
     is_sparse: Bool[Array, ""]
     columns: Int[Array, "states entries"]
 
 
 def find_sparsity(rates: Float[Reals, "states states"]) -> Sparsity | None:
-    """Find where these rates and the diagonal are, or return None where sparse products gain nothing."""
+    """Find the columns of each row's nonzero rates and its diagonal, or None if that could gain nothing."""
     if len(rates) < FEWEST_STATES or backend.on_accelerator():
         return None
     is_used = (rates != 0) | (rates.T != 0) | jnp.eye(len(rates), dtype=bool)
+    # A short row is filled up with other columns, which are distinct and whose entries are zero.
     _, columns = lax.top_k(is_used.astype(np.float32), ROW_ENTRIES)
     return Sparsity(is_used.sum(1).max() <= ROW_ENTRIES, columns)
 
@@ -47,7 +51,11 @@ def repeat_with_products(
     matrices: Sequence[Float[Array, "states states"]],
     sparsity: Sparsity | None,
 ) -> Carry:
-    """Repeat step(*multipliers, index, carry), where each multiplier puts one of `matrices` on the left."""
+    """Repeat step(*multipliers, index, carry), where each multiplier puts one of `matrices` on the left.
+
+    The `sparsity` must be that of all the matrices.
+    """
+    # Of the sparse loop and the dense one, one takes no step.
     if sparsity is not None:
         sparse_count = jnp.where(sparsity.is_sparse, count, 0)
         multipliers = [_sparse_multiplier(each, sparsity.columns) for each in matrices]

@@ -91,10 +91,10 @@ def fill_powers(
 def pull_back_powers(
     jump: Matrix, by_powers: Powers, terms: Int[Array, ""] | int, sparsity: Sparsity | None = None
 ) -> Matrix:
-    """Turn a gradient in the first `terms` powers into one in R, even where R is zero.
+    """Turn a gradient in the first `terms` powers into one in every entry of R, zero or not.
 
-    With Hₖ the whole gradient in Rᵏ, that is Σ Hₖ₊₁ (Rᵏ)ᵀ. Its transpose is summed by Horner's rule, so that
-    every product has R or Rᵀ on its left.
+    The whole gradient in Rᵏ is Hₖ = by_powers[k] + Rᵀ Hₖ₊₁, and that in R is Σ Hₖ₊₁ (Rᵏ)ᵀ. Its transpose is
+    summed by Horner's rule, so that every product has R or Rᵀ on its left.
     """
 
     def unwind(

@@ -26,7 +26,7 @@ def default_frequencies(model: RateModel) -> Float[np.ndarray, " counted_states"
 def frequencies_without_data(model: Model, remedy: str) -> Float[np.ndarray, " counted_states"] | None:
     """Return the frequencies that a model asks for, or None for its own. Refuse those that need data."""
     if model.freqs not in (None, "equal", "model"):
-        raise InputError(f"The frequencies asked for ({model.freqs}) are counted in real data. {remedy}")
+        raise InputError(f"The frequencies asked for ({model.freqs}) come from real data. {remedy}")
     return equal_frequencies(model.rate_model.counted_space) if model.freqs == "equal" else None
 
 

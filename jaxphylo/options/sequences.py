@@ -196,7 +196,11 @@ class SideChainOptions(SeedOptions, ReadOptions):
 @dataclass(frozen=True)
 class PathOptions(CodeOptions):
     model: "ModelChoice" = option("M0", "A model of codons with one omega, or of rotamers.")
-    fix: Mapping[str, float] | None = option(None, "The parameters' values. Any that is not given is 1.")
+    fix: Mapping[str, float] | None = option(
+        None,
+        "The parameters' values. One that is not given is 1, or at its start if it is a proportion, is in a "
+        "signed array or cannot be 1.",
+    )
 
 
 def without_parts(model: str, folder: "FilePath" = "") -> str:

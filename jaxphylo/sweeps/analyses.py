@@ -73,9 +73,9 @@ class Analysis:
         check_keys(given, (*names, *self.extra), "[options]")
         check_flags({key: value for key, value in given.items() if key != "tree"}, self.extra)
         self.values = self.extra | {key: value for key, value in given.items() if key in self.extra}
-        used = {each.name for each in fields(self.used or self.option_class)} - set(self.extra)
-        self.options = self._options({key: value for key, value in given.items() if key in used})
-        self.ignored = [key for key in given if key not in used and key not in self.extra]
+        self.options = self._options({key: value for key, value in given.items() if key not in self.extra})
+        used = {*self.extra, *(each.name for each in fields(self.used or self.option_class))}
+        self.ignored = [key for key in given if key not in used]
 
     def _options(self, values: TomlTable) -> Any:
         return self.option_class(**values)
@@ -275,7 +275,8 @@ class Paths(Analysis):
 
     def rows(self, data: JobData) -> Plan[list[Record]]:
         yield []
-        found = shortest_paths(str(self.values["through"]), self.options)
+        # A stored sweep may have frequencies, which paths then ignored.
+        found = shortest_paths(str(self.values["through"]), replace(self.options, freqs=None))
         return [{"name": " ".join(path), "status": "converged", "share": p} for path, p in found.items()]
 
 

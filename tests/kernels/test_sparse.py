@@ -9,6 +9,9 @@ import jaxphylo as jp
 from jaxphylo.kernels.sparse import find_sparsity
 from jaxphylo.kernels.transitions import fill_powers, pull_back_powers
 from jaxphylo.runtime.backend import on_accelerator
+from jaxphylo.sequences.dataset import prepare
+from jaxphylo.sequences.options import Options
+from jaxphylo.sequences.problem import pose
 
 RANDOM = np.random.default_rng(0)
 SINGLE = np.pad(jp.models.codons().differences == 1, (0, 3))
@@ -57,6 +60,14 @@ def test_powers_and_their_gradient_at_every_entry_agree_with_numpy(pattern, expe
         for left in range(k)
     )
     np.testing.assert_allclose(gradient, sum(terms), atol=1e-9)
+
+
+@pytest.mark.skipif(on_accelerator(), reason="an accelerator has only dense products")
+@pytest.mark.parametrize(("model", "expected"), [("M0", True), ("MG94", True), ("MG94-2H", False)])
+def test_a_fits_rates_are_sparse_if_its_model_has_only_single_changes(model, expected):
+    options = Options(model)
+    problem = pose(prepare(*jp.example("globin"), options), options)
+    assert find_sparsity(problem.bound.at(problem.settings.start).process.rates).is_sparse == expected
 
 
 def test_a_small_matrix_has_only_dense_products():

@@ -2,6 +2,7 @@ from collections import Counter
 from itertools import product
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import twins
@@ -138,6 +139,32 @@ def test_the_shortest_paths_from_tryptophan_to_histidine_need_two_silent_changes
     routes = jp.paths("WLH")
     assert set(routes) == {("TGG", "TTG", "CTG", f"CT{base}", f"CA{base}") for base in "TC"}
     assert list(routes.values()) == [0.5, 0.5]
+
+
+def test_paths_put_each_rate_at_one_unless_it_cannot_be():
+    assert list(jp.paths("FLI", "MG94").values()) == pytest.approx([0.25] * 4)
+    codons = jp.models.codons()
+
+    def with_kappa(kappa):
+        def rates(params, frequencies):
+            single = (codons.differences == 1) * frequencies
+            return single * jnp.where(codons.transition, params["k"].sum(), 1), frequencies
+
+        return jp.paths("FLI", jp.RateModel("codons", {"k": kappa}, rates))
+
+    assert with_kappa([5.0, 1]) == pytest.approx(jp.paths("FLI", fix={"kappa": 2}))
+    assert with_kappa(jp.Parameter(0.1, 0.01, 0.5)) == pytest.approx(jp.paths("FLI", fix={"kappa": 0.1}))
+
+
+def test_paths_refuse_what_has_no_route():
+    for through, model, message in ((["W", "L"], "M0", "such as WLH"), ("AC", "HKY", "has no amino acids")):
+        with pytest.raises(jp.InputError, match=message):
+            jp.paths(through, model)
+    codons = jp.models.codons()
+    without_w = 1 - codons.amino_acids[:, "ARNDCQEGHILKMFPSTWYV".index("W")]
+    model = jp.RateModel("codons", {}, lambda params: ((codons.differences == 1) * without_w, without_w / 60))
+    with pytest.raises(jp.InputError, match="no route through WL"):
+        jp.paths("WL", model)
 
 
 def test_paths_take_equal_frequencies_from_a_models_name_and_refuse_counted_ones():

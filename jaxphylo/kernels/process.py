@@ -12,6 +12,7 @@ from jaxphylo.kernels.arrays import Reals
 from jaxphylo.kernels.loops import longest, repeat
 from jaxphylo.kernels.pruning import mixture_log_likelihoods
 from jaxphylo.kernels.schedule import Schedule
+from jaxphylo.kernels.sparse import Sparsity, find_sparsity
 from jaxphylo.kernels.transitions import transition_matrices
 
 # With more values of ω than this, each branch has its own Q; with fewer, each Q serves all branches.
@@ -54,27 +55,30 @@ def with_omega(rates: ArrayLike, nonsynonymous: ArrayLike, omega: ArrayLike) -> 
     return jnp.where(nonsynonymous, jnp.multiply(omega, rates), rates)
 
 
-def class_transitions(process: Process, where: OmegaMap) -> Float[Array, "classes branches states states"]:
+def class_transitions(
+    process: Process, where: OmegaMap, sparsity: Sparsity | None = None
+) -> Float[Array, "classes branches states states"]:
     """Compute the transition matrix of each branch in each class of sites."""
     if len(where.parts) == 1:
-        return jax.lax.collapse(_part_transitions(jnp.asarray(process.omegas), process, where), 0, 2)
+        return jax.lax.collapse(
+            _part_transitions(jnp.asarray(process.omegas), process, where, sparsity), 0, 2
+        )
     omegas, weights = (jnp.reshape(each, (-1, len(where.parts))).T for each in process[2:4])
-    by_part = jax.vmap(_part_transitions, (0, None, None))(omegas, process, where)
+    by_part = jax.vmap(_part_transitions, (0, None, None, None))(omegas, process, where, sparsity)
     weights = weights[:, jnp.asarray(where.choice)[:, where.groups]]
     return jax.lax.collapse((by_part * weights[:, :, None, :, None, None]).sum(0), 0, 2)
 
 
 def _part_transitions(
-    omegas: Float[Array, " mixtures"], process: Process, where: OmegaMap
+    omegas: Float[Array, " mixtures"], process: Process, where: OmegaMap, sparsity: Sparsity | None
 ) -> Float[Array, "omega_classes rate_classes branches states states"]:
     """Compute the same for one part of each mixture."""
     times = jnp.asarray(process.times)[:, None] * process.site_rates
     choice = jnp.asarray(where.choice)[:, where.groups]
 
     def matrices(omega: Array, times: Array) -> Array:
-        flat = transition_matrices(
-            with_omega(process.rates, where.nonsynonymous, omega), times.ravel(), where.fewest_halvings
-        )
+        rates = with_omega(process.rates, where.nonsynonymous, omega)
+        flat = transition_matrices(rates, times.ravel(), where.fewest_halvings, sparsity)
         return flat.reshape(*times.shape, *flat.shape[1:])
 
     if where.choice.shape[1] == 1:
@@ -91,7 +95,7 @@ def pattern_log_likelihoods(
     process: Process, where: OmegaMap, schedule: Schedule
 ) -> Float[Array, " patterns"]:
     """Compute each pattern's lnL. It is compiled for each shape, and works under `vmap` and `grad`."""
-    transitions = class_transitions(process, where)
+    transitions = class_transitions(process, where, find_sparsity(process.rates))
     return mixture_log_likelihoods(transitions, process.frequencies, process.class_weights, schedule)
 
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxphylo.kernels.arrays import Reals
-from jaxphylo.kernels.loops import Carry, take
+from jaxphylo.kernels.loops import Carry, longest, take
 from jaxphylo.runtime import backend
 
 # A codon, and the nine that are one change from it.
@@ -41,7 +42,7 @@ def find_sparsity(rates: Float[Reals, "states states"]) -> Sparsity | None:
     is_used = (rates != 0) | (rates.T != 0) | jnp.eye(len(rates), dtype=bool)
     # A short row is filled up with other columns, which are distinct and whose entries are zero.
     _, columns = lax.top_k(is_used.astype(np.float32), ROW_ENTRIES)
-    return Sparsity(is_used.sum(1).max() <= ROW_ENTRIES, columns)
+    return Sparsity(longest(is_used.sum(1)) <= ROW_ENTRIES, columns)
 
 
 def repeat_with_products(
@@ -68,10 +69,19 @@ def _sparse_multiplier(
     matrix: Float[Array, "states states"], columns: Int[Array, "states entries"]
 ) -> Multiply:
     entries = jnp.take_along_axis(matrix, columns, 1, mode="promise_in_bounds")
+    return partial(_sparse_product, matrix, entries, columns)
 
-    def multiply(right: Array) -> Array:
-        # XLA fuses this sum into one loop, which a sum over an axis would not be.
-        first, *others = (entries[:, k, None] * take(right, columns[:, k]) for k in range(ROW_ENTRIES))
-        return sum(others, first)
 
-    return multiply
+@jax.custom_jvp
+def _sparse_product(matrix: Array, entries: Array, columns: Array, right: Array) -> Array:
+    """Compute matrix @ right from the `entries` that the matrix has at `columns`."""
+    # XLA fuses this sum into one loop, which a sum over an axis would not be.
+    first, *others = (entries[:, k, None] * take(right, columns[:, k]) for k in range(ROW_ENTRIES))
+    return sum(others, first)
+
+
+@_sparse_product.defjvp
+def _sparse_product_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # A Hessian comes this way. The products are dense, since an entry that is zero may still have a slope.
+    (matrix, *_, right), (by_matrix, *_, by_right) = primals, tangents
+    return _sparse_product(*primals), by_matrix @ right + matrix @ by_right

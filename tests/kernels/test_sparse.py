@@ -13,6 +13,8 @@ from jaxphylo.sequences.dataset import prepare
 from jaxphylo.sequences.options import Options
 from jaxphylo.sequences.problem import pose
 
+pytestmark = pytest.mark.skipif(on_accelerator(), reason="an accelerator has only dense products")
+
 RANDOM = np.random.default_rng(0)
 SINGLE = np.pad(jp.models.codons().differences == 1, (0, 3))
 TERMS = 5
@@ -35,7 +37,6 @@ def with_one_more(row, column):
 FULL_ROW = SINGLE.sum(1).argmax()
 
 
-@pytest.mark.skipif(on_accelerator(), reason="an accelerator has only dense products")
 @pytest.mark.parametrize(
     ("pattern", "expected"),
     [
@@ -62,12 +63,24 @@ def test_powers_and_their_gradient_at_every_entry_agree_with_numpy(pattern, expe
     np.testing.assert_allclose(gradient, sum(terms), atol=1e-9)
 
 
-@pytest.mark.skipif(on_accelerator(), reason="an accelerator has only dense products")
 @pytest.mark.parametrize(("model", "expected"), [("M0", True), ("MG94", True), ("MG94-2H", False)])
 def test_a_fits_rates_are_sparse_if_its_model_has_only_single_changes(model, expected):
     options = Options(model)
     problem = pose(prepare(*jp.example("globin"), options), options)
     assert find_sparsity(problem.bound.at(problem.settings.start).process.rates).is_sparse == expected
+
+
+def test_the_second_derivative_follows_a_rate_away_from_zero():
+    rates, by_powers = RANDOM.random((64, 64)) * SINGLE / 10, RANDOM.normal(size=(8, 64, 64))
+    direction = RANDOM.random((64, 64))
+
+    def outputs(jump):
+        return kernel(jump, jump, by_powers)[1:]
+
+    slopes = jax.jvp(outputs, (rates,), (direction,))[1]
+    above, below = (outputs(rates + step * direction) for step in (1e-6, -1e-6))
+    for slope, high, low in zip(slopes, above, below, strict=True):
+        np.testing.assert_allclose(slope, (high - low) / 2e-6, atol=1e-5)
 
 
 def test_a_small_matrix_has_only_dense_products():
